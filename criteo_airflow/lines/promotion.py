@@ -10,6 +10,7 @@ from typing import NamedTuple
 from criteo_airflow.errors import CriteoError
 from criteo_airflow.lines.line import Line
 from criteo_airflow.lines.objections import objections, what_was_checked
+from criteo_airflow.manifests.choice import ChosenModel, model_named
 from criteo_airflow.manifests.line import LineDay, Served, Serving
 from criteo_airflow.manifests.model import ModelManifest
 
@@ -42,6 +43,12 @@ def _serving(line: Line) -> Served | None:
     """None also if the serving model is no longer in the store."""
     history = _history(line)
     return history[-1] if history and line.has_model(history[-1].model) else None
+
+
+def serving_model(line: Line) -> ChosenModel:
+    if (served := _serving(line)) is None:
+        raise CriteoError(f"Line {line.name} has no serving model. See `criteo status`.")
+    return model_named(line.store, served.model)._replace(line=line.name, day=served.day)
 
 
 def _save(line: Line, history: list[Served], rolled_back: Iterable[str]) -> None:

@@ -1,4 +1,5 @@
 import gzip
+import tarfile
 
 import numpy as np
 import pyarrow as pa
@@ -8,7 +9,15 @@ from criteo_airflow.schema import COLUMN_NAMES, FIRST_HASH
 from criteo_airflow.sources.synthetic import write_days
 from tests.serving import any_schema
 from tests.serving.servers import serving
-from tests.support import criteo_json
+from tests.support import ROOT, criteo_json
+
+
+@pytest.fixture
+def stocked(tmp_path):
+    """A store with the models `first` and `cross`, and a line that has promoted days 0 to 2."""
+    with tarfile.open(ROOT / "tests/release/format_1.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    return tmp_path / "store"
 
 
 @pytest.fixture(scope="session")

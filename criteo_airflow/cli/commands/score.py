@@ -10,13 +10,14 @@ from typing import Any
 
 import click
 
+from criteo_airflow.cli.models import chosen_model, model_flags
 from criteo_airflow.cli.terminal import errors_as_messages, json_flag, show_fields
 from criteo_airflow.errors import CriteoError
 from criteo_airflow.scratch import scratch_folder
 
 
 @click.command()
-@click.option("--model", required=True, metavar="DIR", help="The model_dir of a trained model.")
+@model_flags
 @click.option(
     "--keep",
     metavar="COLUMNS",
@@ -26,7 +27,7 @@ from criteo_airflow.scratch import scratch_folder
 @click.option("--out", metavar="FILE", help="Write a .parquet or .csv file instead of printing.")
 @json_flag
 @click.argument("path")
-def command(model: str, keep: tuple[str, ...], out: str | None, as_json: bool, path: str) -> None:
+def command(keep: tuple[str, ...], out: str | None, as_json: bool, path: str, **given: Any) -> None:
     """Give a click probability for each raw row of a file or folder, in order.
 
     Labels are ignored.
@@ -39,7 +40,7 @@ def command(model: str, keep: tuple[str, ...], out: str | None, as_json: bool, p
     with errors_as_messages(as_json):
         if keep and out is None:
             raise CriteoError("--keep needs a file to write to. Add --out scores.parquet.")
-        inputs = files.files_in(path)
+        model, inputs = chosen_model(given).model_dir, files.files_in(path)
         if out is not None:
             files.check_output(out, path, inputs, columns)
             result = {"rows": files.write_scores(Scorer(model), inputs, columns, out), "out": out}
