@@ -10,12 +10,28 @@ from criteo_airflow.settings.group import flag
 PAGE = Path(__file__).with_name("settings.md")
 INTRODUCTION = """# Settings
 
-Each setting is a flag (`--max-vocab-size`), a field of the trigger form (`max_vocab_size`) and an
-environment variable (`CRITEO_MAX_VOCAB_SIZE`). A flag or a field wins over the variable. A
-variable whose name is nearly a setting's, such as `CRITEO_MINCOUNT`, is refused as a typo.
+A setting can be given in three places. The first that has it wins.
 
-A **reserved** setting is a flag and a variable only. It is not in the form, and a run whose conf
-sets it fails. See [who may set what](airflow.md#who-may-set-what).
+1. A flag (`--max-vocab-size`), or in Airflow the trigger form or a run's conf (`max_vocab_size`).
+2. The settings file (`max_vocab_size`).
+3. An environment variable (`CRITEO_MAX_VOCAB_SIZE`). A variable whose name is nearly a setting's,
+   such as `CRITEO_MINCOUNT`, is refused as a typo.
+
+Every command takes `--settings FILE`, and uses those of its settings that it needs:
+
+```yaml
+store: gs://acme/ctr
+source: logs/eu          # a path is relative to this file
+schema: schema.yaml      # or the schema itself, indented below this key
+line: eu
+history: [user, site+device]
+```
+
+An unknown or repeated key is refused. `days`, `history` and `history_windows` may be lists, and a
+setting that takes JSON may be a mapping.
+
+A **reserved** setting cannot come from the form or a run's conf. See
+[who may set what](airflow.md#who-may-set-what).
 
 Every command takes `--json`, and then prints one JSON object on standard output: its result, or
 `{"error": message}` with a non-zero exit. Progress and logs go to standard error.

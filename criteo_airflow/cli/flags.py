@@ -1,13 +1,16 @@
 """Turns groups of settings into command-line flags, and --store into a store."""
 
+import copy
 from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from criteo_airflow.cli.terminal import errors_as_messages
 from criteo_airflow.errors import CriteoError
 from criteo_airflow.settings import StoreSettings
-from criteo_airflow.settings.group import Group, flag
+from criteo_airflow.settings.group import Group, flag, settings_from
 
 if TYPE_CHECKING:
     from criteo_airflow.storage.store import Store
@@ -26,6 +29,28 @@ def flags(*groups: type[Group], without: Collection[str] = ()) -> Callable[[Func
         return function
 
     return decorate
+
+
+def with_settings_file(command: click.Command) -> click.Command:
+    """A copy that takes --settings, and runs with that file's values in force."""
+    extended: Any = copy.copy(command)
+    if isinstance(command, click.Group):
+        extended.commands = {n: with_settings_file(each) for n, each in command.commands.items()}
+        return extended
+
+    def run(settings: Path | None, **options: Any) -> Any:
+        from criteo_airflow.settings.file import read_settings_file
+
+        assert command.callback
+        with errors_as_messages(options.get("as_json", False)):
+            values = read_settings_file(settings) if settings else {}
+        with settings_from(values):
+            return command.callback(**options)
+
+    text = "A YAML file of settings. Flags win over it, and it wins over CRITEO_* variables."
+    option = click.Option(["--settings"], type=Path, metavar="FILE", help=text)
+    extended.params, extended.callback = [*command.params, option], run
+    return extended
 
 
 def existing_store(given: Mapping[str, Any]) -> "Store":

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from criteo_airflow.cli.commands.preprocess import preprocess_flags
+from criteo_airflow.cli.flags import with_settings_file
 from criteo_airflow.cli.terminal import Result, prints_result
 from criteo_airflow.process import tune_process
 from criteo_airflow.settings import Settings
@@ -20,4 +21,4 @@ def main(job: str, description: str | None) -> None:
         return run_one_job(job, Settings.load(given))
 
     tune_process()
-    command()
+    with_settings_file(command)()

@@ -6,6 +6,7 @@ import pkgutil
 import click
 
 from criteo_airflow.cli import commands
+from criteo_airflow.cli.flags import with_settings_file
 from criteo_airflow.process import tune_process
 
 
@@ -18,7 +19,8 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
         if name not in self.list_commands(ctx):
             return None
-        return importlib.import_module(f"{commands.__name__}.{name.replace('-', '_')}").command
+        module = importlib.import_module(f"{commands.__name__}.{name.replace('-', '_')}")
+        return with_settings_file(module.command)
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -11,10 +11,9 @@ from criteo_airflow.lines.source import Source
 from criteo_airflow.manifests.line import PINNED, FixedSettings
 from criteo_airflow.manifests.model import ModelManifest
 from criteo_airflow.settings import Settings
-from criteo_airflow.settings.data import DEFAULT_MIN_COUNT, GENERATED
+from criteo_airflow.settings.data import DEFAULT_MIN_COUNT, GENERATED, TERABYTE
 from criteo_airflow.settings.group import flag, variable
 from criteo_airflow.sources.layouts import CRITEO_FIRST_DATE
-from criteo_airflow.sources.listing import TERABYTE
 from criteo_airflow.sources.schemas import with_schema
 from criteo_airflow.storage.store import Store
 from criteo_airflow.urls import without_secrets

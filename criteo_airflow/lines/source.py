@@ -5,7 +5,7 @@ from datetime import date
 from criteo_airflow.errors import CriteoError
 from criteo_airflow.manifests.plan import Day
 from criteo_airflow.settings import Settings
-from criteo_airflow.settings.data import GENERATED
+from criteo_airflow.settings.data import GENERATED, TERABYTE
 from criteo_airflow.sources import listing
 from criteo_airflow.sources.days import refuse_incomplete
 from criteo_airflow.storage.keys import key_of
@@ -34,7 +34,7 @@ class Source:
             if any(part.files or part.unfinished for part in parts)
         ]
         self.first_date = held.first_date
-        self.is_closed = held.is_cut or settings.source in (GENERATED, listing.TERABYTE)
+        self.is_closed = held.is_cut or settings.source in (GENERATED, TERABYTE)
         self.left_out = listing.described_left_out(held)
         self._has_warned = False
 

@@ -12,7 +12,7 @@ from criteo_airflow.schema import CRITEO, Schema
 from criteo_airflow.settings.group import Group, Name
 
 BUILT_IN_SCHEMA = "criteo"
-GENERATED = "generated"
+GENERATED, TERABYTE = "generated", "terabyte"
 DEFAULT_MIN_COUNT = 2
 
 Recipe = Literal["default", "reference"]

@@ -3,7 +3,9 @@
 import difflib
 import os
 import warnings
-from collections.abc import Mapping, Set
+from collections.abc import Iterator, Mapping, Set
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import Annotated, Any, Self
 
@@ -27,13 +29,15 @@ PREFIX = "CRITEO_"
 OTHER_VARIABLES = ("CRITEO_HOST", "CRITEO_TFT_HOME")
 LARGEST_INTEGER = 2**63 - 1
 
+_FILE: ContextVar[Mapping[str, str]] = ContextVar("settings_file")
+
 
 # The setting `schema` hides only a method that pydantic has deprecated.
 warnings.filterwarnings("ignore", 'Field name "schema" in "[A-Za-z]*Settings"', UserWarning)
 
 
 def reserved(reason: str) -> Any:
-    """Annotates a setting that comes from a variable or a flag, and never from a run's conf."""
+    """Annotates a setting that a run's conf cannot carry."""
     return Field(json_schema_extra={"reserved": reason})
 
 
@@ -75,28 +79,33 @@ class Group(BaseModel):
 
     @classmethod
     def load(cls, given: Mapping[str, Any], foreign: Set[str] = frozenset()) -> Self:
-        """Given values win over CRITEO_* variables, and those over defaults. Blank means unset.
+        """Given values win over the settings file, and that over variables. Blank means unset.
 
-        `foreign` settings are another DAG's: their variables are ignored, and values refused.
+        `foreign` settings are another DAG's. They are refused if given, and otherwise ignored.
         """
         cls._refuse_misspelled_variables()
         for name in sorted(foreign & given.keys()):
             raise CriteoError(f"{flag(name)} is not a setting of this DAG. Leave it out.")
         names = cls.model_fields.keys() - foreign
-        variables = {name: text for name, text in environment().items() if name in names}
+        variables, file = (
+            {name: text for name, text in layer.items() if name in names}
+            for layer in (_variables(), _FILE.get({}))
+        )
         values: dict[str, Any] = {}
-        for layer in (variables, given):
+        for layer in (variables, file, given):
             chosen = {name: value for name, value in layer.items() if value not in (None, "")}
             values |= {**cls._implied_by(chosen), **chosen}
         try:
             return cls.model_validate(values)
         except ValidationError as error:
-            raise CriteoError(" ".join(_explain(each) for each in error.errors())) from None
+            in_file = {name for name in file if given.get(name) in (None, "")}
+            problems = (_explain(each, in_file) for each in error.errors())
+            raise CriteoError(" ".join(problems)) from None
 
     @classmethod
     def _refuse_misspelled_variables(cls) -> None:
         """Only near misses, because other tools use the prefix too."""
-        known = {*map(variable, _names_under(Group)), *OTHER_VARIABLES}
+        known = {*map(variable, all_names()), *OTHER_VARIABLES}
         by_letters = {_letters(name): name for name in known}
         for name, value in sorted(os.environ.items()):
             if value and name.upper().startswith(PREFIX) and name not in known:
@@ -114,13 +123,31 @@ class Group(BaseModel):
         return {}
 
 
-def environment() -> dict[str, str]:
-    """The text of each CRITEO_* variable that is not blank, by the name of its setting.
+@contextmanager
+def settings_from(values: Mapping[str, str]) -> Iterator[None]:
+    """Puts a settings file's values in force, over those of any file that is in force already."""
+    token = _FILE.set({**_FILE.get({}), **values})
+    try:
+        yield
+    finally:
+        _FILE.reset(token)
 
-    Nothing else reads these variables. The groups are plain models, so that settings that are
-    read back from a stored plan take nothing from the environment.
-    """
-    variables = _variables_model(frozenset(_names_under(Group)))()
+
+def environment() -> dict[str, str]:
+    """The text that the settings file, or else a CRITEO_* variable, gives each setting."""
+    return {**_variables(), **_FILE.get({})}
+
+
+def file_as_variables() -> dict[str, str]:
+    """For a child process. The variables that the file's preset wins over are blank."""
+    file = _FILE.get({})
+    implied = {name: "" for group in _groups_under(Group) for name in group._implied_by(file)}
+    return {variable(name): text for name, text in {**implied, **file}.items()}
+
+
+def _variables() -> dict[str, str]:
+    """Nothing else reads them, so the settings in a stored plan take nothing from them."""
+    variables = _variables_model(all_names())()
     return {name.lower(): text for name, text in variables if text is not None}
 
 
@@ -136,16 +163,31 @@ def _variables_model(names: frozenset[str]) -> type[BaseModel]:
     return create_model("Variables", __base__=Variables, **fields)
 
 
-def _names_under(group: type[Group]) -> set[str]:
-    return set(group.model_fields).union(*map(_names_under, group.__subclasses__()))
+def all_names() -> frozenset[str]:
+    return frozenset(name for group in _groups_under(Group) for name in group.model_fields)
+
+
+def _groups_under(group: type[Group]) -> set[type[Group]]:
+    return {group}.union(*map(_groups_under, group.__subclasses__()))
+
+
+def not_a_setting(name: str) -> str:
+    close = difflib.get_close_matches(name.lower().lstrip("-").replace("-", "_"), all_names(), 1)
+    hint = f"Did you mean `{close[0]}`?" if close else "Leave it out."
+    return f"{name[:60]!r} is not a setting. {hint}"
 
 
 def _letters(name: str) -> str:
     return name.upper().removeprefix(PREFIX).replace("_", "")
 
 
-def _explain(problem: Mapping[str, Any]) -> str:
+def _explain(problem: Mapping[str, Any], in_file: Set[str]) -> str:
     reason = problem["msg"].removeprefix("Value error, ").rstrip(".")
     if not problem["loc"]:
         return f"{reason}."
-    return f"{flag(str(problem['loc'][0]))} {problem['input']!r}: {reason}."
+    name = str(problem["loc"][0])
+    if problem["type"] == "extra_forbidden":
+        return not_a_setting(name)
+    if name in in_file:
+        return f"The settings file has `{name}` {problem['input']!r}: {reason}."
+    return f"{flag(name)} {problem['input']!r}: {reason}."

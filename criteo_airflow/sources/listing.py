@@ -11,7 +11,7 @@ from criteo_airflow import progress
 from criteo_airflow.errors import BadInput, CriteoError
 from criteo_airflow.manifests.plan import Day, SourceFile, parsing_key
 from criteo_airflow.settings import Settings
-from criteo_airflow.settings.data import GENERATED, SourceSettings
+from criteo_airflow.settings.data import GENERATED, TERABYTE, SourceSettings
 from criteo_airflow.sources import folders, generated
 from criteo_airflow.sources.days import (
     DAYS_IN_A_SINGLE_FILE,
@@ -28,7 +28,6 @@ from criteo_airflow.urls import is_web, without_secrets
 
 log = logging.getLogger(__name__)
 
-TERABYTE = "terabyte"
 MOST_NAMES_SHOWN = 20
 _STORE_FOLDER = re.compile(
     r"(criteo(_\w+)?|runs|pointers|lines|leases|locks|criteo_raw/[0-9a-f]{16})/"

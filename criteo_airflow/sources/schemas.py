@@ -5,10 +5,9 @@ from typing import TypeVar
 from criteo_airflow.errors import CriteoError
 from criteo_airflow.schema import Schema, as_json
 from criteo_airflow.settings import Settings
-from criteo_airflow.settings.data import BUILT_IN_SCHEMA, GENERATED
+from criteo_airflow.settings.data import BUILT_IN_SCHEMA, GENERATED, TERABYTE
 from criteo_airflow.settings.history import usual_spelling
 from criteo_airflow.settings.schema_file import parse_schema
-from criteo_airflow.sources.listing import TERABYTE
 from criteo_airflow.storage.store import open_file
 
 MAX_BYTES = 1 << 20

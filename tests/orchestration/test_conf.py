@@ -53,7 +53,7 @@ def test_a_conf_may_repeat_the_deployments_value_or_be_blank(monkeypatch, explic
 
 
 def test_a_conf_cannot_choose_the_model_to_start_from():
-    with pytest.raises(CriteoError, match=r"--lineage .* not permitted"):
+    with pytest.raises(CriteoError, match="'lineage' is not a setting"):
         from_conf(DAILY_DAG, lineage={"previous": "other"})
 
 

@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 from criteo_airflow.errors import CriteoError
+from criteo_airflow.settings.group import file_as_variables
 
 PACKAGE = Path(__file__).parents[2]
 # The folder that holds dags/ and plugins/. A wheel has them in the package, a checkout beside it.
@@ -49,7 +50,9 @@ def private_environment(home: Path) -> dict[str, str]:
     }
     # Tasks talk to the API server over HTTP, which must not go through the user's proxy.
     no_proxy = ",".join(filter(None, [kept.get("no_proxy") or kept.get("NO_PROXY"), LOOPBACK]))
-    return kept | {
+    return {
+        **kept,
+        **file_as_variables(),
         "no_proxy": no_proxy,
         "AIRFLOW_HOME": str(home),
         "AIRFLOW__CORE__DAGS_FOLDER": str(BUNDLE / "dags"),

@@ -1,4 +1,3 @@
-import os
 from typing import Any
 
 import click
@@ -8,7 +7,7 @@ from criteo_airflow.cli.lines import show_line
 from criteo_airflow.cli.terminal import Result, prints_result
 from criteo_airflow.settings import DAILY_DAG, DAILY_GROUPS, FOREIGN, GROUPS, WaitingSettings
 from criteo_airflow.settings.chain import NotifierSettings
-from criteo_airflow.settings.group import variable
+from criteo_airflow.settings.group import settings_from
 
 # It takes --days for the DAG's one day, and waits for nothing.
 NOT_OFFERED = (FOREIGN[DAILY_DAG] - {"days"}) | {"day", *WaitingSettings.model_fields}
@@ -21,7 +20,7 @@ def command(**options: Any) -> Result:
     """Add a source's days to a line: run the criteo_daily DAG for each, in order."""
     from criteo_airflow.airflow.embedded.run import run_backfill
 
-    for name in NotifierSettings.model_fields:
-        if value := options.pop(name):
-            os.environ[variable(name)] = value  # a run's conf cannot carry them
-    return run_backfill(options)
+    # A run's conf cannot carry them.
+    alerts = {name: text for name in NotifierSettings.model_fields if (text := options.pop(name))}
+    with settings_from(alerts):
+        return run_backfill(options)
