@@ -90,7 +90,7 @@ def _check_output(
         files, wrong_rows = manifest.stored_files(), []
         checked = {"outputs": 1, "files": len(files), "bytes": sum(file.size for file in files)}
         if isinstance(manifest, DatasetManifest):
-            checked["rows"] = manifest.train.rows + manifest.test.rows
+            checked["rows"] = manifest.rows
         if folder in findings:
             problems = _found_by_workers(store, manifest, sizes, findings[folder])
             return problems, checked | ({"rows": 0} if problems else {})

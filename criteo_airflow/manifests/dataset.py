@@ -18,8 +18,7 @@ from criteo_airflow.storage.keys import Record
 from criteo_airflow.storage.outputs import Manifest, Work
 from criteo_airflow.storage.store import Store
 
-SplitName = Literal["train", "test"]
-SPLITS: tuple[SplitName, ...] = ("train", "test")
+SplitName = Literal["train", "validation", "test"]
 NAMED_LEAKS = 5
 
 
@@ -68,14 +67,36 @@ class DatasetManifest(Manifest):
     history: History | None = None
     days: list[DaySummary]
     train: Split
+    validation: Split | None = None
     test: Split
     stages: dict[str, Work]  # from rebalance to apply; `work` is reshard's
     leaks: dict[str, str] = Field(
         default_factory=dict
     )  # features that give the label away, and how
 
+    @property
+    def splits(self) -> dict[SplitName, Split]:
+        """In the order of their days."""
+        if self.validation is None:
+            return {"train": self.train, "test": self.test}
+        return {"train": self.train, "validation": self.validation, "test": self.test}
+
     def split(self, name: SplitName) -> Split:
-        return self.train if name == "train" else self.test
+        if name not in self.splits:
+            raise CriteoError(
+                f"Data set {self.key} has no {name} split, only {' and '.join(self.splits)}. "
+                "A validation split comes from `criteo preprocess --validation-days N`."
+            )
+        return self.splits[name]
+
+    @property
+    def watched_split(self) -> SplitName:
+        """What another program's trainer is given to evaluate on while it trains."""
+        return "validation" if self.validation else "test"
+
+    @property
+    def rows(self) -> int:
+        return sum(split.rows for split in self.splits.values())
 
     @property
     def bad_rows(self) -> int:
@@ -114,7 +135,7 @@ class DatasetManifest(Manifest):
         return found
 
     def stored_files(self) -> list[StoredFile]:
-        return self.train.shards + self.test.shards
+        return [shard for split in self.splits.values() for shard in split.shards]
 
     def glob(self, store: Store, split: SplitName) -> str:
         """Escaped so that Python, TensorFlow and Polars all take the store's path literally."""
@@ -131,10 +152,8 @@ class DatasetManifest(Manifest):
         return {
             "dataset": self.key,
             "vocab_dir": store.address(VocabularyManifest.files_folder(self.vocabulary)),
-            "train_glob": self.glob(store, "train"),
-            "test_glob": self.glob(store, "test"),
-            "train_rows": self.train.rows,
-            "test_rows": self.test.rows,
+            **{f"{name}_glob": self.glob(store, name) for name in self.splits},
+            **{f"{name}_rows": split.rows for name, split in self.splits.items()},
             "bad_rows": self.bad_rows,
             **(sampling if self.keep_negatives < 1 else {}),
             "vocab_sizes": self.vocab_sizes,

@@ -110,7 +110,8 @@ class ModelManifest(Manifest):
     table_bytes: int
     seconds: float
     checkpoint_seconds: float = 0  # for which the last attempt waited for its checkpoints
-    metrics: Metrics
+    metrics: Metrics  # on the test rows
+    validation: Metrics | None = None  # if the data set has that split
     comparison: Comparison | None = None  # if it belongs to a line
     curve: list[CurvePoint]
     files: list[StoredFile]
@@ -131,12 +132,19 @@ class ModelManifest(Manifest):
     def stored_files(self) -> list[StoredFile]:
         return self.files
 
+    @property
+    def validation_figures(self) -> dict[str, float | None]:
+        if (found := self.validation) is None:
+            return {}
+        return {"validation_auc": found.auc, "validation_log_loss": found.log_loss}
+
     def summary(self, store: Store) -> dict[str, Any]:
         return {
             "model": self.hyperparameters.model.name,
             "dataset": self.dataset,
             **self.metrics.scalars(),
             "eval_rows": self.metrics.rows,
+            **self.validation_figures,
             "steps": self.hyperparameters.steps,
             "resumed_from_step": self.resumed_from_step,
             "table_bytes": self.table_bytes,

@@ -4,11 +4,13 @@ import datetime
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import dropwhile
 from typing import Any, Literal, Self
 
 from pydantic import SerializerFunctionWrapHandler, field_serializer, field_validator
 
 from criteo_airflow.errors import CriteoError
+from criteo_airflow.manifests.dataset import SplitName
 from criteo_airflow.manifests.history import History
 from criteo_airflow.schema import Feature, Schema, as_json
 from criteo_airflow.settings import Settings
@@ -43,6 +45,7 @@ class Day(Record):
     files: list[SourceFile]
     max_rows: int | None = None
     is_test: bool = False  # it lies in a test/ folder
+    is_validation: bool = False  # it lies in a valid/ folder beside that
     part: int = 0
     parts: int = 1
     schema_key: str | None = None  # of a custom schema, which decides what is parsed
@@ -117,6 +120,14 @@ class ExchangePlan(Keyed):
     seed: int
     history: History | None = None
     keep_negatives: float = 1.0  # of the training split
+    validation: SplitPlan | None = None
+
+    @property
+    def splits(self) -> dict[SplitName, SplitPlan]:
+        """In the order of their days."""
+        if self.validation is None:
+            return {"train": self.train, "test": self.test}
+        return {"train": self.train, "validation": self.validation, "test": self.test}
 
     @property
     def key(self) -> str:
@@ -180,11 +191,12 @@ class Plan(Versioned):
     def row_schema(self) -> Schema:
         return self.settings.row_schema
 
-    def days_in(self, split: str) -> list[Day]:
+    def days_in(self, split: SplitName) -> list[Day]:
         """By position, as two days with the same content have one key."""
-        if split == "train":
-            return self.days[: len(self.exchange.train.days)]
-        return self.days[-len(self.exchange.test.days) :]
+        trained, tested = len(self.exchange.train.days), len(self.exchange.test.days)
+        if split == "validation":
+            return self.days[trained:-tested]
+        return self.days[:trained] if split == "train" else self.days[-tested:]
 
     def days_of(self, keys: list[str]) -> list[Day]:
         by_key = {day.key: day for day in self.days}
@@ -201,17 +213,26 @@ def parsing_key(schema: Schema) -> str | None:
     return schema_key(schema) and key_of(as_json(replace(schema, features=tuple(features))))
 
 
-def plan_snapshot(settings: Settings, days: list[Day], test_days: int | None = None) -> Plan:
+def plan_snapshot(
+    settings: Settings,
+    days: list[Day],
+    test_days: int | None = None,
+    validation_days: int | None = None,
+) -> Plan:
     """The plan that turns all of `days` into one data set."""
     test_days = test_days or settings.test_days or sum(day.is_test for day in days) or 1
-    if len(days) <= test_days:
+    validation_days = validation_days or settings.validation_days or 0
+    if not validation_days:
+        validation_days = len([*dropwhile(lambda day: not day.is_validation, days[:-test_days])])
+    if (trained := len(days) - validation_days - test_days) < 1:
+        also = f", --validation-days {validation_days}" if validation_days else ""
         cut = "" if days[0].by_time else ", or name a single file to have it cut into seven"
         raise CriteoError(
-            f"With {len(days)} day(s) and --test-days {test_days}, no day is left to "
+            f"With {len(days)} day(s){also} and --test-days {test_days}, no day is left to "
             f"train on. Use more days{cut}."
         )
     keys = [day.key for day in days]
-    train, test = keys[:-test_days], keys[-test_days:]
+    train, validation, test = keys[:trained], keys[trained:-test_days], keys[-test_days:]
     is_reference = settings.recipe == "reference"
     vocabulary = VocabularyPlan(
         days=keys if is_reference else train,
@@ -222,7 +243,8 @@ def plan_snapshot(settings: Settings, days: list[Day], test_days: int | None = N
         schema_key=schema_key(settings.row_schema),
     )
     test_split = SplitPlan(days=test, max_rows=settings.max_test_rows)
-    return _plan(settings, days, vocabulary, SplitPlan(days=train), test_split)
+    between = SplitPlan(days=validation) if validation else None
+    return _plan(settings, days, vocabulary, SplitPlan(days=train), test_split, validation=between)
 
 
 def plan_day(
@@ -275,6 +297,7 @@ def _plan(
     train: SplitPlan,
     test: SplitPlan,
     earlier_days: Sequence[tuple[int, str]] = (),
+    validation: SplitPlan | None = None,
 ) -> Plan:
     reach = max(settings.window_days)
     in_reach = [each for each in earlier_days if days[0].number - each[0] <= reach]
@@ -282,6 +305,7 @@ def _plan(
     exchange = ExchangePlan(
         vocabulary=vocabulary.key,
         train=train,
+        validation=validation,
         test=test,
         seed=settings.seed,
         history=history,

@@ -20,7 +20,7 @@ LEAST_SHARE = 0.05
 
 
 def draft_plan(settings: Settings, days: list[Day]) -> Plan:
-    plan = plan_snapshot(settings, days, test_days=1)
+    plan = plan_snapshot(settings, days, 1, validation_days=1 if settings.validation_days else None)
     return plan.model_copy(update={"is_draft": True})
 
 
@@ -44,7 +44,8 @@ def completed(plan: Plan) -> Plan:
         if number in chosen
     ]
     sizes = [_rows_used(settings, rows[dates[day.number]]) for day in days]
-    default = max(min(_last_days_with_share(sizes), len(days) - 1), 1)
+    most = len(days) - 1 - (settings.validation_days or 0)
+    default = max(min(_last_days_with_share(sizes), most), 1)
     return plan_snapshot(settings, days, settings.test_days or default)
 
 

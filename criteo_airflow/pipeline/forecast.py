@@ -1,7 +1,7 @@
 """The data set that a plan will make, as far as it decides the model, before it is there."""
 
 from criteo_airflow.integrations.model_garden import published
-from criteo_airflow.manifests.dataset import SPLITS, DatasetManifest, Split, SplitName
+from criteo_airflow.manifests.dataset import DatasetManifest, Split, SplitName
 from criteo_airflow.manifests.model import ModelManifest
 from criteo_airflow.manifests.parsed import ParsedManifest, rows_in
 from criteo_airflow.manifests.plan import Plan
@@ -83,13 +83,13 @@ def _dataset(
 
     def split(name: SplitName) -> Split:
         days = [rows_of[day.number] for day in plan.days_in(name)]
-        read = sum(each.rows for each in ranges_of(getattr(plan.exchange, name), days))
+        read = sum(each.rows for each in ranges_of(plan.exchange.splits[name], days))
         share = plan.exchange.keep_negatives if name == "train" else 1
         rows = max(int(read * share), FEWEST_ROWS)
         shard = StoredFile(path=name, size=int(rows * row_bytes), checksum="", rows=rows)
         return Split(rows_read=read, clicks=0, unknown=[], shards=[shard])
 
-    history, (train, test) = plan.exchange.history, map(split, SPLITS)
+    history = plan.exchange.history
     return DatasetManifest(
         key=plan.dataset.key,
         format=plan.dataset.format,
@@ -104,7 +104,8 @@ def _dataset(
         row_schema=plan.row_schema,
         history=history,
         days=[],
-        train=train,
-        test=test,
+        train=split("train"),
+        validation=plan.exchange.validation and split("validation"),
+        test=split("test"),
         stages={},
     )

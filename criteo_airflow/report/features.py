@@ -21,7 +21,6 @@ from criteo_airflow.report.figures import ABSENT, percent, short
 from criteo_airflow.report.parts import Chart, Table
 from criteo_airflow.schema import Schema
 
-COLOURS = {"train": MAIN, "test": SECOND}
 # A user's names need a row each, so a chart has only the features with the highest figures.
 CHARTED_FEATURES, NAME_WIDTH = 10, 16
 
@@ -79,7 +78,7 @@ def unknown_chart(dataset: DatasetManifest) -> Chart:
     name, share = _most(_categorical(schema), test)
     note = f"Most in {name}: {percent(share)} of test rows." if share else "No test row has one."
     axes = _bars(schema, _categorical(schema), {MAIN: train, SECOND: test}, percent)
-    return finish(axes, "Unknown tokens", note, COLOURS)
+    return finish(axes, "Unknown tokens", note, {"train": MAIN, "test": SECOND})
 
 
 def sizes_chart(vocabulary: VocabularyManifest) -> Chart:

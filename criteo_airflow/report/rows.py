@@ -12,12 +12,12 @@ import numpy as np
 from criteo_airflow.manifests.dataset import DaySummary
 from criteo_airflow.manifests.parsed import ParsedManifest
 from criteo_airflow.report import coverage, features
-from criteo_airflow.report.drawing import MUTED, by_day, finish, scale
-from criteo_airflow.report.features import COLOURS
+from criteo_airflow.report.drawing import MAIN, MUTED, SECOND, by_day, finish, scale
 from criteo_airflow.report.figures import counted, percent, short
 from criteo_airflow.report.loading import ReportData
 from criteo_airflow.report.parts import Chart, Section, Table
 
+COLOURS = {"train": MAIN, "validation": MUTED, "test": SECOND}
 # Stands in for a model's, until one is trained.
 EMBEDDING_DIM = 16
 SHOWN_ROWS = 10
@@ -81,7 +81,8 @@ def section(data: ReportData) -> Section | None:
         return None
     rows = sum(day.rows for day in days)
     missing = np.sum([day.missing for day in days], axis=0) / rows
-    legend = COLOURS if len({day.split for day in days}) > 1 else {}
+    colours: dict[str, str] = {day.split: COLOURS[day.split] for day in days}
+    legend = colours if len(colours) > 1 else {}
     schema, shown = data.row_schema, _days_of_line(data) or days
     charts = [_rows(shown, legend), _click_rates(shown, legend)]
     charts.append(features.missing_chart(schema, missing.tolist()))

@@ -141,11 +141,11 @@ def _rows(data: ReportData) -> dict[str, int]:
     rows_in = sum(day.rows for day in days) + bad_rows
     if (dataset := data.dataset) is None:
         return {"in": rows_in, "set aside": bad_rows}
-    rows = {"in": rows_in, "train": dataset.train.rows, "test": dataset.test.rows}
-    rows |= {"out": rows["train"] + rows["test"], "set aside": bad_rows}
+    rows = {"in": rows_in} | {str(name): split.rows for name, split in dataset.splits.items()}
+    rows |= {"out": dataset.rows, "set aside": bad_rows}
     if dataset.train.left_out:
         rows["left out by --keep-negatives"] = dataset.train.left_out
-    unused = rows_in - bad_rows - dataset.train.rows_read - dataset.test.rows_read
+    unused = rows_in - bad_rows - sum(split.rows_read for split in dataset.splits.values())
     return rows | ({"past --max-test-rows": unused} if unused > 0 else {})
 
 

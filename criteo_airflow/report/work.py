@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
-from criteo_airflow.manifests.dataset import SPLITS, DatasetManifest
+from criteo_airflow.manifests.dataset import DatasetManifest
 from criteo_airflow.manifests.runs import RunRecord
 from criteo_airflow.report.drawing import (
     ALARM,
@@ -113,7 +113,7 @@ def _task_times(stages: dict[str, Work], slow: list[Straggler]) -> Chart:
 
 
 def _shard_sizes(dataset: DatasetManifest) -> Chart:
-    sizes = {name: [shard.size for shard in dataset.split(name).shards] for name in SPLITS}
+    sizes = {name: [shard.size for shard in split.shards] for name, split in dataset.splits.items()}
     axes = _dots({name: each for name, each in sizes.items() if each})
     axes.set_xlim(0, 1.1 * max(shard.size for shard in dataset.stored_files()))
     scale(axes.xaxis, lambda value: size(value) if value else "0", most=4)

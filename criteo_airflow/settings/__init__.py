@@ -61,6 +61,7 @@ FOREIGN: dict[str, set[str]] = {
     DAILY_DAG: {
         "days",
         "test_days",
+        "validation_days",
         "max_test_rows",
         "recipe",
         "preset",

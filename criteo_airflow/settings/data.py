@@ -128,6 +128,12 @@ class DatasetSettings(Group):
         description="How many of the last days are the test split. Default: those in the "
         "source's test/ folder, else 1, or as many days from a time column as hold 5% of the rows.",
     )
+    validation_days: int | None = Field(
+        None,
+        ge=0,
+        description="How many days before the test days are the validation split, on which "
+        "settings are chosen. Default: those in the source's valid/ folder, else none.",
+    )
     max_test_rows: int | None = Field(
         None, ge=1, description="Keep only the first rows of the test split."
     )

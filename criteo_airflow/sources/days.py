@@ -43,18 +43,27 @@ class SourceListing:
     first_date: date | None = None
     is_cut: bool = False  # all days share their files, which are cut by position
     left_out: dict[str, str] = field(default_factory=dict)  # the reason, by name
-    validation_days: frozenset[int] = frozenset()  # in `days` only if they are the test split
+    validation_days: frozenset[int] = frozenset()  # the test days, if the source has no others
+    test_shift: int = 0  # by how many days the test days were moved, to make room for those
 
     @classmethod
     def cut_from(cls, whole: ListedDay) -> "SourceListing":
         return cls({number: [whole] for number in range(DAYS_IN_A_SINGLE_FILE)}, is_cut=True)
 
     def without_validation(self) -> "SourceListing":
-        """For a line, which trains on every day that it is given."""
+        """For a line, which trains on every day that it is given, and for --validation-days 0."""
         days = {n: listed for n, listed in self.days.items() if n not in self.validation_days}
         dropped = (each.name for n in sorted(self.days.keys() - days) for each in self.days[n])
         left_out = self.left_out | dict.fromkeys(dropped, VALIDATION)
+        if self.test_shift:
+            return SourceListing(
+                shift_test_days(days, -self.test_shift), self.first_date, left_out=left_out
+            )
         return replace(self, days=days, left_out=left_out)
+
+    def is_validation(self, number: int) -> bool:
+        """Whether the day is of a validation split beside a test split."""
+        return number in self.validation_days and not self.days[number][0].is_test
 
     def name_of(self, number: int) -> str:
         """What the day is called, or would be called if it were there."""
@@ -63,6 +72,10 @@ class SourceListing:
         if self.first_date:
             return f"day={self.first_date + timedelta(number)} (day_{number})"
         return f"day_{number}"
+
+
+def shift_test_days(days: dict[int, list[ListedDay]], shift: int) -> dict[int, list[ListedDay]]:
+    return {number + shift * listed[0].is_test: listed for number, listed in days.items()}
 
 
 def refuse_incomplete(listed: list[ListedDay]) -> None:

@@ -10,7 +10,7 @@ from itertools import chain
 from criteo_airflow.errors import BadInput
 from criteo_airflow.manifests.plan import SourceFile
 from criteo_airflow.sources import names
-from criteo_airflow.sources.days import VALIDATION, ListedDay, SourceListing
+from criteo_airflow.sources.days import ListedDay, SourceListing, shift_test_days
 
 CRITEO_FIRST_DATE = date(2015, 2, 15)
 CRITEO_DAYS = 24
@@ -172,12 +172,13 @@ class _Search:
         if not (test or valid):
             return None
         listing = _joined(train, test or valid, self._first_date)
-        if test and valid:
-            self._leave_out(root, "valid", VALIDATION)
-            numbers = _numbered(valid, listing.first_date).days.keys() - listing.days.keys()
-        else:
-            numbers = {n for n, entries in listing.days.items() if valid and entries[0].is_test}
-        return replace(listing, validation_days=frozenset(numbers))
+        if not test:
+            numbers = (n for n, entries in listing.days.items() if entries[0].is_test)
+            return replace(listing, validation_days=frozenset(numbers))
+        if valid and (whole := _with_validation(listing, valid)):
+            return whole
+        self._leave_out(root, "valid", "its days do not lie between the training and test days")
+        return listing
 
     def _leave_out(self, root: str, split: str, reason: str) -> None:
         for name, file in self._list(root).items():
@@ -208,6 +209,22 @@ def _joined(
                 "must be the last ones. Give it a later number or date."
             )
     return listing
+
+
+def _with_validation(listing: SourceListing, valid: list[ListedDay]) -> SourceListing | None:
+    """Puts its days after the training days. Test days that count from 0 again make room."""
+    last = max(n for n, entries in listing.days.items() if not entries[0].is_test)
+    first_test = min((n for n in listing.days if n > last), default=last)
+    own = _numbered(valid, listing.first_date).days
+    if any(each.label == 0 for each in valid):
+        own = {last + 1 + number: entries for number, entries in own.items()}
+    if not own or min(own) <= last:
+        return None
+    shift = max(own) - last if listing.days[first_test][0].label == 0 else 0
+    if max(own) >= first_test + shift:
+        return None
+    days = dict(sorted((shift_test_days(listing.days, shift) | own).items()))
+    return replace(listing, days=days, validation_days=frozenset(own), test_shift=shift)
 
 
 def _numbered(entries: list[ListedDay], first_date: date | None) -> SourceListing:

@@ -67,6 +67,8 @@ def list_source(settings: Settings, first_date: date | None = None) -> SourceLis
         found = _list_source(settings, first_date)
     if isinstance(found, SourceFile):
         return SourceListing.cut_from(ListedDay(found.name, 0, [found], is_listed=False))
+    if settings.validation_days == 0 and any(map(found.is_validation, found.days)):
+        found = found.without_validation()
     left_out = {name: why for name, why in found.left_out.items() if not _is_store(settings, name)}
     return replace(found, left_out=left_out)
 
@@ -130,6 +132,7 @@ def _day(settings: SourceSettings, listing: SourceListing, number: int) -> Day:
         files=files_of(number, entries),
         max_rows=settings.max_rows_per_day,
         is_test=entries[0].is_test,
+        is_validation=listing.is_validation(number),
         schema_key=parsing_key(settings.row_schema),
         date=listing.first_date and listing.first_date + timedelta(number),
         parts=len(listing.days) if listing.is_cut else 1,

@@ -11,7 +11,7 @@ from criteo_airflow import progress
 from criteo_airflow.errors import Damaged
 from criteo_airflow.formats.layout import GROUP_ROWS, SAMPLE_BYTES
 from criteo_airflow.formats.reader import read_shard, sample_shard
-from criteo_airflow.manifests.dataset import SPLITS, DatasetManifest, SplitName
+from criteo_airflow.manifests.dataset import DatasetManifest, SplitName
 from criteo_airflow.manifests.vocabulary import VocabularyManifest
 from criteo_airflow.schema import Batch
 from criteo_airflow.settings.data import Format
@@ -37,7 +37,7 @@ def check_output(store: Store, key: str, *, everything: bool = False, threads: i
     whole: list[StoredFile] = []
     summed: list[StoredFile] = []
     places: list[tuple[StoredFile, float]] = []
-    for split in SPLITS:
+    for split in dataset.splits:
         _check_split(store, dataset, split, sizes)
         shards = dataset.split(split).shards
         size = sum(shard.size for shard in shards)
@@ -58,14 +58,14 @@ def check_output(store: Store, key: str, *, everything: bool = False, threads: i
     sample_bytes = 4 * GROUP_ROWS * len(dataset.column_names)
     sample_bytes = sample_bytes if dataset.format == "parquet" else 4 * SAMPLE_BYTES
     parsed += sum(store.map(check_place, places, lambda _: sample_bytes, threads))
-    rows, bad_rows = dataset.train.rows + dataset.test.rows, dataset.bad_rows
-    left_out = dataset.train.left_out
+    rows, bad_rows, left_out = dataset.rows, dataset.bad_rows, dataset.train.left_out
     for warning in dataset.warnings:
         log.warning("Warning: %s", warning)
     sampled = len(whole) + len({shard.path for shard, _ in places})
     return (
         f"{rows + left_out + bad_rows:,} rows in = {dataset.train.rows:,} training + "
-        f"{dataset.test.rows:,} test rows out + "
+        + (f"{dataset.validation.rows:,} validation + " if dataset.validation else "")
+        + f"{dataset.test.rows:,} test rows out + "
         + (f"{left_out:,} non-clicks left out + " if left_out else "")
         + f"{bad_rows:,} set aside; checked the sizes of all "
         f"{len(dataset.stored_files()):,} shards, the checksums of {len(whole) + len(summed):,}, "
@@ -87,7 +87,7 @@ def check_shard(store: Store, dataset: DatasetManifest, shard: StoredFile) -> in
 
 def check_listing(store: Store, dataset: DatasetManifest, sizes: dict[str, int]) -> None:
     """All that needs no shard to be read."""
-    for split in SPLITS:
+    for split in dataset.splits:
         _check_split(store, dataset, split, sizes)
 
 

@@ -3,7 +3,7 @@
 import math
 
 from criteo_airflow.formats.catalog import FORMATS
-from criteo_airflow.manifests.dataset import SPLITS
+from criteo_airflow.manifests.dataset import SplitName
 from criteo_airflow.manifests.history import History
 from criteo_airflow.manifests.plan import Day, Plan, SourceFile
 from criteo_airflow.schema import CARDINALITIES, FIRST_HASH
@@ -122,15 +122,15 @@ class Sizes:
         bits = [1, *profile.dense_bits(), *id_bits]
         self.record_bytes = 8 * Packing(bits + [HISTORY_BITS] * self.history_columns).words
         # The rows that each apply task reads, and those that it keeps.
-        self.ranges_read = {split: self._ranges_read(split) for split in SPLITS}
+        self.ranges_read = {split: self._ranges_read(split) for split in plan.exchange.splits}
         kept = 1 - (1 - profile.click_rate) * (1 - plan.exchange.keep_negatives)
         self.ranges = dict(self.ranges_read)
         self.ranges["train"] = [math.ceil(rows * kept) for rows in self.ranges_read["train"]]
         self.rows = sum(map(sum, self.ranges.values()))
 
-    def _ranges_read(self, split: str) -> list[int]:
+    def _ranges_read(self, split: SplitName) -> list[int]:
         days = list(map(self._profile.day_rows, self._plan.days_in(split)))
-        return [each.rows for each in ranges_of(getattr(self._plan.exchange, split), days)] or [1]
+        return [each.rows for each in ranges_of(self._plan.exchange.splits[split], days)] or [1]
 
     def hashed_ids(self, rows: int, history: History) -> list[int]:
         """Per history feature, how many hashed ids so many rows have at most."""

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from criteo_airflow import progress
-from criteo_airflow.manifests.dataset import SPLITS, DatasetManifest, SplitName
+from criteo_airflow.manifests.dataset import DatasetManifest, SplitName
 from criteo_airflow.manifests.model import Comparison, EarlierModels, Gap, Metrics, ModelManifest
 from criteo_airflow.manifests.vocabulary import VocabularyManifest
 from criteo_airflow.schema import Batch
@@ -103,7 +103,7 @@ class Comparer:
         with progress.measure(
             "evaluate the previous model", dataset.train.rows + dataset.test.rows
         ):
-            for split in SPLITS:
+            for split in dataset.splits:
                 weight = dataset.split(split).negative_weight
                 for batch in self._rows(split):
                     probabilities = model.predict(batch)

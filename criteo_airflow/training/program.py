@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from criteo_airflow import progress
-from criteo_airflow.manifests.dataset import DatasetManifest
+from criteo_airflow.manifests.dataset import DatasetManifest, SplitName
 from criteo_airflow.manifests.model import Job, Metrics, ModelManifest
 from criteo_airflow.manifests.vocabulary import VocabularyManifest
 from criteo_airflow.process import as_if_absent
@@ -80,6 +80,7 @@ def _attempt(store: Store, job: Job, fit: Fit, threads: int) -> ModelManifest:
         fitted = fit(store, job, dataset, folder, threads)
         finishing = background.submit(fitted.finish)
         metrics, state = evaluate(store, dataset, fitted), fitted.state
+        validation = dataset.validation and evaluate(store, dataset, fitted, "validation")
         importing.result() if importing else _import_tensorflow()
         evaluated = time.monotonic()
     checkpoint_seconds = fitted.checkpoint_seconds + time.monotonic() - evaluated
@@ -116,6 +117,7 @@ def _attempt(store: Store, job: Job, fit: Fit, threads: int) -> ModelManifest:
         seconds=fitted.start.seconds + time.monotonic() - began,
         checkpoint_seconds=checkpoint_seconds,
         metrics=metrics,
+        validation=validation,
         comparison=comparer.compare(fitted.model) if comparer else None,
         curve=list(state.curve),
         files=files,
@@ -135,10 +137,12 @@ def _history_lookups(store: Store, dataset: DatasetManifest) -> list["HistoryLoo
     return history_lookups(store, dataset)
 
 
-def evaluate(store: Store, dataset: DatasetManifest, fitted: Fitted) -> Metrics:
+def evaluate(
+    store: Store, dataset: DatasetManifest, fitted: Fitted, split: SplitName = "test"
+) -> Metrics:
     evaluation, model = Evaluation(), fitted.model
-    batches = evaluation_batches(store, dataset, rows_per_call(dataset), "test", model.threads)
-    with progress.measure("evaluate", dataset.test.rows):
+    batches = evaluation_batches(store, dataset, rows_per_call(dataset), split, model.threads)
+    with progress.measure("evaluate", dataset.split(split).rows):
         for labels, probabilities in ahead((each.labels, model.predict(each)) for each in batches):
             if not np.isfinite(probabilities).all():
                 raise diverged(fitted.state.step)

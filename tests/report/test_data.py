@@ -46,6 +46,13 @@ def test_it_opens_with_the_rows_and_the_sensors(store):
     assert list(page.charts) == CHARTS
 
 
+def test_validation_rows_are_counted(source, store):
+    command("preprocess", "--source", source, "--store", store, "--validation-days", 1)
+    text = report(store).text
+    assert "Rows out 18,000 Rows in 18,000 Train 6,000 Validation 6,000 Test 6,000 Set" in text
+    assert "6,000 training + 6,000 validation + 6,000 test rows out" in text
+
+
 def test_the_figures_are_those_of_the_source(source, store):
     page, days = report(store), [rows_of(file) for file in sorted(source.glob("day_*"))]
     for number, rows in enumerate(days):

@@ -103,6 +103,13 @@ def test_days_and_test_rows_can_be_chosen(made, preprocess, schema, rows):
     assert "no day is left to train on" in preprocess(schema=schema, test_days=4)["error"]
 
 
+def test_validation_days_come_before_the_test_days(preprocess, schema, store, rows):
+    result = preprocess(schema=schema, validation_days=2)
+    for split, days in {"train": [0], "validation": [1, 4], "test": [9]}.items():
+        views = (round(math.expm1(row["views"])) for row in logs.output_rows(store, result, split))
+        assert sorted(views) == places(on_day(rows, *days))
+
+
 def test_many_days_read_each_shard_once_and_test_on_a_twentieth(made, source, monkeypatch):
     logs.write_csv(source, rows := shuffled(dict.fromkeys(range(0, 2000, 2), 2)))
     reads, read_whole = [], codec.read_whole

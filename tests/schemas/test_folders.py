@@ -59,7 +59,7 @@ def splits(*names):
     return dict(zip(names, [rows(0, 30), rows(30, 42), rows(42, 50)], strict=False))
 
 
-UNUSED, UNLABELLED = "a validation split, which is never trained on", "it has no labels"
+UNLABELLED = "it has no labels"
 FOLDERS = {
     "hourly": (by_hour("2026-12-0{}T0{}.csv"), 28, 14, None),
     "Hive": (by_hour("dt=2026-12-0{}/hour={}/part-0.parquet"), 28, 14, None),
@@ -72,8 +72,8 @@ FOLDERS = {
         splits(*(f"data/{each}-00000-of-00001.parquet" for each in ("train", "test"))),
         *(30, 12, None),
     ),
-    "three files": (splits("train.jsonl", "test.jsonl", "valid.jsonl"), 30, 12, UNUSED),
-    "three folders": (splits("train/a.csv", "test/a.csv", "valid/a.csv"), 30, 12, UNUSED),
+    "three files": (splits("train.jsonl", "test.jsonl", "valid.jsonl"), 30, 12, None),
+    "three folders": (splits("train/a.csv", "test/a.csv", "valid/a.csv"), 30, 12, None),
     "valid alone": (splits("train/a.csv", "valid/a.csv"), 30, 12, None),
     "notes in JSON": (splits("day_0.csv", "day_1.csv", "day_1.json"), 30, 12, "day_1.json"),
     **{
@@ -91,6 +91,7 @@ def test_a_folder_gives_its_owners_days_and_splits(run, kind):
     files, train_rows, test_rows, left_out = FOLDERS[kind]
     result = run(files, "columns: [y, site, price]" * kind.endswith("txt"))
     assert (result["train_rows"], result["test_rows"]) == (train_rows, test_rows)
+    assert result.get("validation_rows") == (8 if kind.startswith("three") else None)
     assert [left_out in each for each in result.get("left_out", [])] == [True] * bool(left_out)
 
 

@@ -62,6 +62,28 @@ def test_layouts_are_recognised_and_stray_files_ignored(tmp_path, days):
     assert list(names(tmp_path).items()) == list(days.items())
 
 
+@pytest.mark.parametrize(
+    ("files", "without"),
+    [
+        (["train/a", "valid/a", "test/a"], [0, 1]),
+        (["train/day_0", "val/day_0", "val/day_1", "test/day_0", "test/day_1"], [0, 1, 2]),
+        (["train/day_0", "dev/day_1", "test/a"], [0, 1]),
+        (["train/day_0", "val/day_1", "test/day_2"], [0, 2]),
+        (["train/2026-12-01", "val/2026-12-02", "test/2026-12-03"], [0, 2]),
+    ],
+)
+def test_validation_days_lie_between_the_others_unless_they_are_left_out(tmp_path, files, without):
+    source, others = put(tmp_path, files), [name for name in files if name.startswith("t")]
+
+    assert names(source) == {number: [name] for number, name in enumerate(files)}
+    assert [day.is_validation for day in list_days(settings_for(source))] == [
+        name not in others for name in files
+    ]
+    assert names(source, validation_days=0) == {
+        number: [name] for number, name in zip(without, others, strict=True)
+    }
+
+
 def test_buckets_are_listed_like_folders(bucket):
     source = put(
         f"{bucket}/logs", ["day=2015-02-15/a", "day=2015-02-16/a", "day=2015-02-16/_SUCCESS"]
@@ -128,9 +150,9 @@ def test_a_part_that_is_named_as_the_source_needs_no_others(tmp_path):
 @pytest.mark.parametrize(
     ("used", "left_out"),
     [
-        (["train/a", "test/a"], ["valid/a"]),
-        (["train/day_0", "test/day_2"], ["val/day_1"]),
-        (["train.csv", "test.csv"], ["train_small.csv", "valid.csv"]),
+        (["train/day_0", "test/day_1"], ["valid/a"]),
+        (["train/day_0", "test/day_1"], ["val/day_1"]),
+        (["train.csv", "valid.csv", "test.csv"], ["train_small.csv"]),
         (["day_0", "day_1"], ["day_1.part", "day_2.json", "extra.tsv", "test/a"]),
         (["data/train/day_0", "data/test/a"], ["data/train/more.gz", "other.csv"]),
     ],

@@ -76,9 +76,14 @@ def test_the_parts_of_a_table_are_cut_like_a_single_file(run, tmp_path):
     assert output_bytes(parts) == output_bytes(whole)
 
 
-def test_a_validation_split_beside_a_test_split_is_named_and_not_used(run):
-    result = run({"train/a": A, "valid/a": B, "test/a": as_text(ROWS[2][:6])})
+def test_a_validation_split_beside_a_test_split_is_a_third_split(run, tmp_path):
+    result = run({"train/a": A, "valid/a": as_text(ROWS[1][:9]), "test/a": as_text(ROWS[2][:6])})
+    assert (result["train_rows"], result["validation_rows"], result["test_rows"]) == (21, 9, 6)
+    assert "left_out" not in result
+
+    result = run(tmp_path / "source", "--validation-days", 0)
     assert (result["train_rows"], result["test_rows"]) == (21, 6)
+    assert "validation_rows" not in result
     assert result["left_out"][0].startswith("valid/ (") and "valid/ (" in result["log"]
 
 

@@ -7,7 +7,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from criteo_airflow.manifests.dataset import SPLITS, select_dataset
+from criteo_airflow.manifests.dataset import select_dataset
 from criteo_airflow.pipeline.launch import plan_job
 from criteo_airflow.settings import Settings
 from criteo_airflow.storage.store import Store
@@ -61,7 +61,9 @@ def test_the_default_model_is_close_to_logistic_regression(tmp_path, name, label
     schema.write_text(criteo("schema", "infer", source, "--label", label).stdout)
     criteo_json("preprocess", "--source", source, "--schema", schema, "--store", store.url)
     dataset = select_dataset(store)
-    [train], [test] = (evaluation_batches(store, dataset, 200_000, split) for split in SPLITS)
+    [train], [test] = (
+        evaluation_batches(store, dataset, 200_000, split) for split in dataset.splits
+    )
     model = fit(store, plan_job(Settings(store=store.url), None)[0], dataset, "attempt").model
     theirs = regression_scores(train, test)
     gap, error = gap_and_error(test.labels, theirs, model.predict(test))

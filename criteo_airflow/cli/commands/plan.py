@@ -18,7 +18,8 @@ TRAINING = [GROUPS["Training"], *LAUNCH_GROUPS.values()]
 TITLES = ("Store", "Source", "Data set", "History", "Preset", "Runner")
 UNKNOWN_DAYS = (
     "The days come from the time column, so they are not known until the rows are read. The "
-    "estimate takes the rows as seven equal days, and ignores --days and --test-days."
+    "estimate takes the rows as seven equal days, of which one is for testing and at most one "
+    "for validation, and ignores --days."
 )
 
 

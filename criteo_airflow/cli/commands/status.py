@@ -108,6 +108,7 @@ def _datasets(store: "Store") -> list[Result]:
     names, datasets = pointers.names(store, DatasetManifest), DatasetManifest.all(store)
     has_schema = any(not dataset.row_schema.is_criteo for dataset in datasets)
     has_history = any(dataset.history for dataset in datasets)
+    has_validation = any(dataset.validation for dataset in datasets)
     return [
         {
             "name": ", ".join(names.get(dataset.key, [])),
@@ -117,6 +118,11 @@ def _datasets(store: "Store") -> list[Result]:
             "format": dataset.format,
             **({"history": dataset.history and dataset.history.title} if has_history else {}),
             "train_rows": dataset.train.rows,
+            **(
+                {"validation_rows": (split := dataset.validation) and split.rows}
+                if has_validation
+                else {}
+            ),
             "test_rows": dataset.test.rows,
             "ids": sum(dataset.vocab_sizes),
         }

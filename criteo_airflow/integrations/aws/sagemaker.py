@@ -24,8 +24,6 @@ STATES: dict[str, State] = {
     "Stopped": "cancelled",
     "Deleting": "cancelled",
 }
-# The names that SageMaker's own algorithms expect.
-CHANNELS: dict[str, SplitName] = {"train": "train", "validation": "test"}
 ALGORITHM_OUTPUT = "sagemaker_models"
 
 
@@ -64,22 +62,26 @@ class SageMakerJob(TrainingJob):
                 f"The data set has {len(dataset.train.shards)} training shards, so some of "
                 f"{instances} instances would get no rows. Give --train-shards {instances}."
             )
-        train, test = (sum(f.size for f in each.shards) for each in (dataset.train, dataset.test))
-        needs = Needs(copies=math.ceil(train / instances) + test)
+        # The names that SageMaker's own algorithms expect.
+        channels: dict[str, SplitName] = {"train": "train", "validation": dataset.watched_split}
+        train, other = (sum(f.size for f in dataset.split(n).shards) for n in channels.values())
+        needs = Needs(copies=math.ceil(train / instances) + other)
         return self._create(
             settings.algorithm_image,
             store.address(ALGORITHM_OUTPUT),
             needs.memory,
             max(settings.training_disk_gb or DEFAULT_DISK_GB, needs.ample_disk_gb),
             HyperParameters=settings.hyperparameter_strings,
-            InputDataConfig=[self._channel(name, store, dataset) for name in CHANNELS],
+            InputDataConfig=[self._channel(*each, store, dataset) for each in channels.items()],
         )
 
-    def _channel(self, name: str, store: Store, dataset: DatasetManifest) -> dict[str, Any]:
+    def _channel(
+        self, name: str, split: SplitName, store: Store, dataset: DatasetManifest
+    ) -> dict[str, Any]:
         is_sharded = name == "train" and self.settings.training_instance_count > 1
         source = {
             "S3DataType": "S3Prefix",
-            "S3Uri": store.address(f"{dataset.folder}/{CHANNELS[name]}/"),
+            "S3Uri": store.address(f"{dataset.folder}/{split}/"),
             "S3DataDistributionType": "ShardedByS3Key" if is_sharded else "FullyReplicated",
         }
         return {

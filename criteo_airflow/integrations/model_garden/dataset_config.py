@@ -22,14 +22,15 @@ def data_config(store: Store, dataset: DatasetManifest) -> GardenConfig:
         "task.model.num_dense_features": dataset.dense_columns,
         "task.model.vocab_sizes": dataset.vocab_sizes,
         "task.train_data.input_path": dataset.glob(store, "train"),
-        "task.validation_data.input_path": dataset.glob(store, "test"),
+        "task.validation_data.input_path": dataset.glob(store, dataset.watched_split),
     }
 
 
 def schedule_config(dataset: DatasetManifest, batch_size: int, steps: int) -> GardenConfig:
     """Step counts and streams that fit the data set."""
     # The stock reader drops a last, partial batch, and asking for more steps is an error.
-    test_batch_size = max(min(batch_size, dataset.test.rows), 1)
+    watched = dataset.split(dataset.watched_split).rows
+    test_batch_size = max(min(batch_size, watched), 1)
     return {
         "task.train_data.global_batch_size": batch_size,
         # Streams with unequal numbers of shards would repeat some rows before others are seen.
@@ -40,7 +41,7 @@ def schedule_config(dataset: DatasetManifest, batch_size: int, steps: int) -> Ga
         "trainer.use_orbit": True,
         "trainer.train_steps": steps,
         "trainer.validation_interval": steps,
-        "trainer.validation_steps": dataset.test.rows // test_batch_size,
+        "trainer.validation_steps": watched // test_batch_size,
         "trainer.checkpoint_interval": max(steps // 10, 1000),
         "trainer.optimizer_config.embedding_optimizer": "SGD",
         "trainer.optimizer_config.dense_optimizer": "Adam",

@@ -72,7 +72,7 @@ def fit_stock(
     store: Store, job: Job, dataset: DatasetManifest, attempt_folder: str, threads: int
 ) -> Fitted:
     chosen, began = job.hyperparameters, time.monotonic()
-    if min(chosen.batch_size, dataset.test.rows) < 2:
+    if min(chosen.batch_size, dataset.split(dataset.watched_split).rows) < 2:
         raise CriteoError("--trainer stock needs batches of two rows or more.")
     strategy = chosen.stock_config.get(STRATEGY, "mirrored")
     used = _gpus_for(chosen)

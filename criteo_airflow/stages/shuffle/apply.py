@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from criteo_airflow.errors import BadInput
-from criteo_airflow.manifests.dataset import SPLITS, DaySummary, SplitName
+from criteo_airflow.manifests.dataset import DaySummary, SplitName
 from criteo_airflow.manifests.dates import EPOCH
 from criteo_airflow.manifests.exchange import ExchangeManifest, PartitionedSplit
 from criteo_airflow.manifests.parsed import (
@@ -18,7 +18,7 @@ from criteo_airflow.manifests.parsed import (
     parsed_by_key,
     rows_in,
 )
-from criteo_airflow.manifests.plan import Plan, SplitPlan
+from criteo_airflow.manifests.plan import Plan
 from criteo_airflow.manifests.vocabulary import VocabularyManifest
 from criteo_airflow.schema import RATE_FLAG, Schema
 from criteo_airflow.stages.history.tables import Tables, aggregate_of
@@ -80,12 +80,12 @@ def outputs(plan: Plan, lookup_for: Callable[[Span], Ids] | None = None) -> list
         store, folder, ids, len(files), tables, Packing(bits), plan.exchange.seed
     )
 
-    ranges = {split: _ranges(plan, parsed, split) for split in SPLITS}
-    read = {split: sum(each.rows for each in ranges[split]) for split in SPLITS}
+    ranges = {split: _ranges(plan, parsed, split) for split in plan.exchange.splits}
+    read = {split: sum(each.rows for each in ranges[split]) for split in ranges}
     if (share := plan.exchange.keep_negatives) < 1:
         ranges["train"] = list(with_fewer_negatives(store, ranges["train"], share))
-    rows = {split: sum(each.rows for each in ranges[split]) for split in SPLITS}
-    tasks = [task for split in SPLITS for task in _tasks(partitioner, split, ranges[split])]
+    rows = {split: sum(each.rows for each in ranges[split]) for split in ranges}
+    tasks = [task for split in ranges for task in _tasks(partitioner, split, ranges[split])]
 
     def manifest(results: list[Applied], work: Work) -> ExchangeManifest:
         def partitioned(split: SplitName) -> PartitionedSplit:
@@ -103,7 +103,7 @@ def outputs(plan: Plan, lookup_for: Callable[[Span], Ids] | None = None) -> list
             work=work,
             bits=bits,
             days=_summaries(plan, parsed),
-            splits={split: partitioned(split) for split in SPLITS},
+            splits={split: partitioned(split) for split in ranges},
             stages=stages,
             leaks=leaks_in(store, schema, [s for each in parsed.values() for s in each.all_spans]),
         )
@@ -128,8 +128,7 @@ def _dense_limits(schema: Schema, parsed: Parsed) -> list[int]:
 
 
 def _ranges(plan: Plan, parsed: Parsed, name: SplitName) -> list[RangeRows]:
-    split: SplitPlan = getattr(plan.exchange, name)
-    days = plan.days_in(name)
+    split, days = plan.exchange.splits[name], plan.days_in(name)
     if days[0].is_from_time and not plan.exchange.history:
         shards = parsed[days[0].raw_key].first_rows(days, split.max_rows)
         return [RangeRows(days[0].number, own, split, 0, rows_in(own)) for own in _grouped(shards)]
@@ -181,13 +180,15 @@ def _totals(plan: Plan, parsed: Parsed) -> list[Totals]:
 
 def _summaries(plan: Plan, parsed: Parsed) -> list[DaySummary]:
     summaries = []
-    for n, (day, totals) in enumerate(zip(plan.days, _totals(plan, parsed), strict=True)):
+    # A line's one day is in two splits, and counts as the first.
+    splits = {d.number: name for name in reversed(plan.exchange.splits) for d in plan.days_in(name)}
+    for day, totals in zip(plan.days, _totals(plan, parsed), strict=True):
         dates = parsed[day.raw_key].dates
         summaries.append(
             DaySummary(
                 number=day.number,
                 date=min(dates) if len(dates) == 1 else day.date,
-                split="train" if n < len(plan.exchange.train.days) else "test",
+                split=splits[day.number],
                 rows=totals.rows,
                 bad_rows=parsed[day.raw_key].bad_rows if day.part == plan.days[0].part else 0,
                 clicks=totals.clicks,

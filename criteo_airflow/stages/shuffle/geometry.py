@@ -85,7 +85,7 @@ class Slice(NamedTuple):
 
 
 class Exchange(Shared):
-    """Only training rows are shuffled. A test range is one slice and one partition."""
+    """Only training rows are shuffled. Any other range is one slice and one partition."""
 
     def __init__(self, split: SplitName, ranges: list[int]) -> None:
         self.split, self.shuffled = split, split == "train"
@@ -127,7 +127,7 @@ class Exchange(Shared):
 
     def shard_cuts(self, dataset: DatasetPlan) -> list[int]:
         """The first row of each output shard, and then the number of rows."""
-        wanted = dataset.train_shards if self.split == "train" else dataset.test_shards
+        wanted = {"train": dataset.train_shards, "test": dataset.test_shards}.get(self.split)
         default = 1 << ((self.rows - 1) // DEFAULT_SHARD_ROWS).bit_length()
         return even_cuts(self.rows, wanted or default)
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from criteo_airflow import progress
 from criteo_airflow.formats.catalog import FORMATS
 from criteo_airflow.formats.layout import FileColumns
-from criteo_airflow.manifests.dataset import SPLITS, DatasetManifest, Split, SplitName
+from criteo_airflow.manifests.dataset import DatasetManifest, Split, SplitName
 from criteo_airflow.manifests.exchange import ExchangeManifest
 from criteo_airflow.manifests.plan import DatasetPlan, Plan
 from criteo_airflow.manifests.vocabulary import VocabularyManifest
@@ -31,17 +31,17 @@ def outputs(plan: Plan) -> list[Output]:
     applied = ExchangeManifest.get(store, plan.exchange.key)
     vocabulary = VocabularyManifest.get(store, plan.vocabulary.key)
     columns = FileColumns.of(plan.row_schema, plan.exchange.history)
-    tasks = [task for split in SPLITS for task in _tasks(plan, applied, split, columns)]
+    tasks = [task for split in applied.splits for task in _tasks(plan, applied, split, columns)]
 
     def manifest(results: list[TaskResult], work: Work) -> DatasetManifest:
         files = [file for result in results for file in result.files]
-        train, test = (
-            Split(
-                **applied.splits[split].model_dump(exclude={"ranges"}),
+        splits = {
+            split: Split(
+                **partitioned.model_dump(exclude={"ranges"}),
                 shards=[file for file in files if file.path.startswith(f"{folder}/{split}/")],
             )
-            for split in SPLITS
-        )
+            for split, partitioned in applied.splits.items()
+        }
         return DatasetManifest(
             key=plan.dataset.key,
             work=work,
@@ -58,8 +58,9 @@ def outputs(plan: Plan) -> list[Output]:
             history=plan.exchange.history,
             days=applied.days,
             leaks=applied.leaks,
-            train=train,
-            test=test,
+            train=splits["train"],
+            validation=splits.get("validation"),
+            test=splits["test"],
             stages=applied.stages | {"apply": applied.work},
         )
 
