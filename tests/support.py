@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,13 @@ def real_data(name):
     if not path.exists():
         pytest.skip(f"the real Criteo rows are not at ../shared/data/{name}")
     return path
+
+
+def released_store(folder):
+    """A store with the models `first` and `cross`, and a line that has promoted days 0 to 2."""
+    with tarfile.open(ROOT / "tests/release/format_1.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder / "store"
 
 
 def criteo(*args, **options):

@@ -19,6 +19,7 @@ from criteo_airflow.manifests.dataset import DatasetManifest
 from criteo_airflow.manifests.model import EarlierModels, ModelManifest
 from criteo_airflow.manifests.runs import RunRecord
 from criteo_airflow.pipeline import launch
+from criteo_airflow.pipeline.deploying import deploy_line
 from criteo_airflow.runners.remote import Attempt
 from criteo_airflow.settings import DAILY_DAG, Settings
 from criteo_airflow.storage.keys import key_of
@@ -89,24 +90,18 @@ def train_anywhere(run: Run, dataset: str, earlier: EarlierModels | None) -> dic
 def deploy() -> dict[str, Any]:
     """Creates or updates a SageMaker endpoint. A line's gets only the model that it serves."""
     with current_run() as run:
-        if reason := why_not_deployed(run.given, run.blank_record.dag_id):
-            raise AirflowSkipException(reason)
-        from criteo_airflow.integrations.aws.endpoint import Endpoint, archive_of
+        endpoint, result = None, run.recorded.result
+        if not (refusal := why_not_deployed(run.given, run.blank_record.dag_id)):
+            from criteo_airflow.integrations.aws.endpoint import Endpoint
 
-        archive, model_bytes = run.recorded.result.get("model_archive"), 0
-        if not archive:
-            archive = archive_of(run.store, key := model_to_deploy(run))
-            served = handover.served_files(ModelManifest.get(run.store, key))
-            model_bytes = sum(file.size for file in served.values())
-        run.result = Endpoint(run.settings).deploy(archive, model_bytes)
-        run.outcome = "done", f"{run.settings.endpoint} serves {archive}"
+            endpoint = Endpoint(run.settings)
+        if run.blank_record.dag_id == DAILY_DAG:
+            run.result = deploy_line(Line.get(run.store, run.settings.line), endpoint)
+        elif endpoint and "model_archive" in result:
+            run.result = endpoint.deploy(result["model_archive"])
+        elif endpoint:
+            run.result = endpoint.deploy_model(run.store, result["model_key"])
+        if not run.result:
+            raise AirflowSkipException(refusal or "The line has no promoted model yet.")
+        run.outcome = "done", f"{run.result['endpoint']} serves {run.result['endpoint_archive']}"
         return run.result
-
-
-def model_to_deploy(run: Run) -> str:
-    if run.blank_record.dag_id != DAILY_DAG:
-        return run.recorded.result["model_key"]
-    # Not the run's own model: it may have been refused, or overtaken by a later day's.
-    if serving := Line.get(run.store, run.settings.line).serving:
-        return serving.current.model
-    raise AirflowSkipException("The line has no promoted model yet.")

@@ -31,6 +31,8 @@ def show_line(line: Result) -> None:
         ]
         show_table("days of the line", rows)
         click.echo()
-    show_fields(
-        {name: value for name, value in line.items() if value not in ([], None) and name != "days"}
-    )
+    if rollbacks := line["rollbacks"][-LAST_DAYS_SHOWN:]:
+        show_table("rollbacks", rollbacks)
+        click.echo()
+    fields = {name: value for name, value in line.items() if name not in ("days", "rollbacks")}
+    show_fields({name: value for name, value in fields.items() if value not in ([], None)})

@@ -9,7 +9,7 @@ from typing import Self, TypeVar
 
 from criteo_airflow.errors import CriteoError
 from criteo_airflow.manifests.dataset import DatasetManifest
-from criteo_airflow.manifests.line import DayLease, FixedSettings, LineDay, Serving, Skip
+from criteo_airflow.manifests.line import DayLease, FixedSettings, LineDay, Rollback, Serving, Skip
 from criteo_airflow.manifests.model import ModelManifest
 from criteo_airflow.manifests.vocabulary import VocabularyManifest
 from criteo_airflow.settings import DAILY_DAG
@@ -98,8 +98,16 @@ class Line:
         return set(self.serving.rolled_back if self.serving else ())
 
     @property
+    def rollbacks(self) -> list[Rollback]:
+        return self.serving.rollbacks if self.serving else []
+
+    @property
     def serving_path(self) -> str:
         return f"{ROOT}/{self.name}/serving.json"
+
+    @property
+    def deployment_path(self) -> str:
+        return f"{ROOT}/{self.name}/endpoint.json"
 
     @cached_property
     def current(self) -> dict[int, LineDay]:

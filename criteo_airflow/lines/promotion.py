@@ -11,7 +11,7 @@ from criteo_airflow.errors import CriteoError
 from criteo_airflow.lines.line import Line
 from criteo_airflow.lines.objections import objections, what_was_checked
 from criteo_airflow.manifests.choice import ChosenModel, model_named
-from criteo_airflow.manifests.line import LineDay, Served, Serving
+from criteo_airflow.manifests.line import LineDay, Rollback, Served, Serving
 from criteo_airflow.manifests.model import ModelManifest
 
 REMEMBERED = 100
@@ -39,31 +39,36 @@ def _history(line: Line) -> list[Served]:
     return [served for served in pointed_at if _is_recorded(line, served)]
 
 
-def _serving(line: Line) -> Served | None:
+def now_serving(line: Line) -> Served | None:
     """None also if the serving model is no longer in the store."""
     history = _history(line)
     return history[-1] if history and line.has_model(history[-1].model) else None
 
 
 def serving_model(line: Line) -> ChosenModel:
-    if (served := _serving(line)) is None:
+    if (served := now_serving(line)) is None:
         raise CriteoError(f"Line {line.name} has no serving model. See `criteo status`.")
     return model_named(line.store, served.model)._replace(line=line.name, day=served.day)
 
 
-def _save(line: Line, history: list[Served], rolled_back: Iterable[str]) -> None:
+def _save(line: Line, history: list[Served], rolled_back: Iterable[str], *new: Rollback) -> None:
     if not history:
         line.store.remove(line.serving_path)
         return
     *before, current = history
     earlier = [each for each in before if each.model != current.model][-REMEMBERED:]
-    serving = Serving(current=current, earlier=earlier, rolled_back=sorted(rolled_back))
+    serving = Serving(
+        current=current,
+        earlier=earlier,
+        rolled_back=sorted(rolled_back),
+        rollbacks=[*line.rollbacks, *new],
+    )
     serving.write(line.store, line.serving_path)
 
 
 def last_accepted(line: Line, days: list[LineDay]) -> Accepted | None:
     """The last model of these days that was neither refused nor rolled back."""
-    served, ever_served = _serving(line), {each.model for each in _history(line)}
+    served, ever_served = now_serving(line), {each.model for each in _history(line)}
     for day in reversed(days):
         # A redo with other settings leaves two models of a day. With another vocabulary, the
         # serving one has learned from rows that the line no longer has, and has other ids.
@@ -82,7 +87,7 @@ def _vocabulary_of(line: Line, model: str) -> str:
 
 def model_to_beat(line: Line, number: int, previous: str | None) -> str | None:
     """A model of a later day has trained on this one, so it is no fair comparison."""
-    served = _serving(line)
+    served = now_serving(line)
     return served.model if served and served.day <= number else previous
 
 
@@ -97,7 +102,7 @@ def decide(line: Line, number: int, model: ModelManifest, margin: float) -> Deci
 
 
 def _judge(line: Line, number: int, model: ModelManifest, margin: float) -> Decision:
-    comparison, served = model.comparison, _serving(line)
+    comparison, served = model.comparison, now_serving(line)
     assert comparison
     if model.key in line.rolled_back:
         return Decision(False, True, "It was rolled back.")
@@ -145,29 +150,48 @@ def _served(number: int, model: ModelManifest) -> Served:
     return Served(day=number, model=model.key, trained=model.created)
 
 
-def roll_back(line: Line) -> None:
-    """Serves the model that served before this one."""
+def roll_back(
+    line: Line, to_day: int | None = None, reason: str = "", run: str | None = None
+) -> Served:
+    """Serves that day's model, or else the one that served before this one.
+
+    A DAG run gives its id, so that a retry does not go back by one more model.
+    """
     with line.locked() as fresh:
-        pointed_at = fresh.serving.earlier if fresh.serving else []
-        earlier = [served for served in pointed_at if _is_recorded(fresh, served)]
-        if not earlier or not fresh.has_model(earlier[-1].model):
-            raise CriteoError(
-                f"Line {line.name} has no model that served earlier. {_choices(fresh)}"
-            )
-        _serve_by_hand(fresh, earlier)
+        before = fresh.serving.current if fresh.serving else None
+        if before and run and any(each.run == run for each in fresh.rollbacks):
+            return before
+        history = _one_back(fresh) if to_day is None else _ending_in(fresh, to_day)
+        chosen = history[-1]
+        entry = Rollback(
+            reason=reason,
+            from_day=before.day if before else None,
+            to_day=chosen.day,
+            model=chosen.model,
+            run=run,
+        )
+        changes = [] if before and before.model == chosen.model else [entry]
+        _save(fresh, history, _rolled_back_by(fresh, chosen), *changes)
+        return chosen
 
 
-def serve_day(line: Line, number: int) -> None:
-    with line.locked() as fresh:
-        day = fresh.days.get(number)
-        if not (model := day and day.model and ModelManifest.find(line.store, day.model)):
-            raise CriteoError(f"Line {line.name} has no model of day {number}. {_choices(fresh)}")
-        _serve_by_hand(fresh, [*_history(fresh), _served(number, model)])
+def _one_back(line: Line) -> list[Served]:
+    pointed_at = line.serving.earlier if line.serving else []
+    earlier = [served for served in pointed_at if _is_recorded(line, served)]
+    if not earlier or not line.has_model(earlier[-1].model):
+        raise CriteoError(f"Line {line.name} has no model that served earlier. {_choices(line)}")
+    return earlier
 
 
-def _serve_by_hand(line: Line, history: list[Served]) -> None:
+def _ending_in(line: Line, number: int) -> list[Served]:
+    day = line.days.get(number)
+    if not (model := day and day.model and ModelManifest.find(line.store, day.model)):
+        raise CriteoError(f"Line {line.name} has no model of day {number}. {_choices(line)}")
+    return [*_history(line), _served(number, model)]
+
+
+def _rolled_back_by(line: Line, chosen: Served) -> set[str]:
     """Newer models count as rolled back. Those that the chosen one learned from no longer do."""
-    chosen = history[-1]
     newer = {day.model for day in line.days.values() if day.model and day.number > chosen.day}
     if line.serving and line.serving.current.day >= chosen.day:
         newer.add(line.serving.current.model)
@@ -177,7 +201,7 @@ def _serve_by_hand(line: Line, history: list[Served]) -> None:
     while ancestor:
         rolled_back.discard(ancestor)
         ancestor = started_from.get(ancestor)
-    _save(line, history, rolled_back)
+    return rolled_back
 
 
 def _choices(line: Line) -> str:

@@ -55,6 +55,11 @@ def line_summary(line: Line, numbers: Iterable[int] | None = None) -> dict[str, 
         "serving_day": served.day if served else None,
         "serving_trained": served.trained.isoformat(timespec="seconds") if served else None,
         "serving_model_dir": _model_dir(line, served.model) if served else None,
+        "rollbacks": [
+            {"time": each.when.isoformat(timespec="seconds")}
+            | each.model_dump(include={"from_day", "to_day", "reason"})
+            for each in line.rollbacks
+        ],
         "to_do": line.staleness,
         "days": line.store.map(partial(day_row, line), [n for n in chosen if n in line.days]),
     }

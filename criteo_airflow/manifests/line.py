@@ -121,6 +121,15 @@ class Served(Record):
     trained: dt.datetime
 
 
+class Rollback(Record):
+    when: dt.datetime = Field(default_factory=now)
+    reason: str
+    from_day: int | None  # None if no model had been promoted
+    to_day: int
+    model: str  # the key of the model that serves after it
+    run: str | None  # the DAG run that has announced it
+
+
 class Serving(Versioned):
     """`serving.json`: the pointer that promotion and rollback move."""
 
@@ -129,3 +138,11 @@ class Serving(Versioned):
     current: Served
     earlier: list[Served]  # the latest last
     rolled_back: list[str] = Field(default_factory=list)  # models that no day may start from
+    rollbacks: list[Rollback] = Field(default_factory=list)  # the latest last
+
+
+class Deployment(Versioned):
+    """`endpoint.json`: the SageMaker endpoint that the line's DAG last deployed to."""
+
+    endpoint: str
+    region: str

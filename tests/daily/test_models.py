@@ -115,7 +115,7 @@ def test_another_model_shape_is_refused(driver, tmp_path):
 
 @slow
 def test_a_model_is_refused_if_another_began_to_serve_and_expiry_spares_what_serves(driver):
-    promotion.serve_day(driver.line(), 0)
+    promotion.roll_back(driver.line(), 0)
     finish = driver.prepare(3)
     promotion.roll_back(driver.line())
     assert finish().is_refused  # the serving model has changed since

@@ -1,7 +1,6 @@
 """The Amazon provider's hook against moto. Each request is checked against the service's limits."""
 
 import json
-from datetime import UTC, datetime
 
 import pytest
 from click.testing import CliRunner
@@ -9,12 +8,9 @@ from click.testing import CliRunner
 from criteo_airflow.cli.main import main
 from criteo_airflow.errors import CriteoError, TransientError
 from criteo_airflow.integrations.clouds import training_job
-from criteo_airflow.lines.line import Line
 from criteo_airflow.manifests.dataset import select_dataset
-from criteo_airflow.manifests.line import FixedSettings, Served, Serving
-from criteo_airflow.manifests.runs import RunRecord
 from criteo_airflow.pipeline.launch import plan_job
-from criteo_airflow.settings import DAILY_DAG, Settings
+from criteo_airflow.settings import Settings
 from criteo_airflow.storage.store import Store
 from criteo_airflow.training.needs import Needs
 
@@ -236,29 +232,6 @@ def test_a_failed_endpoint_is_replaced_only_if_it_is_ours(sagemaker, deploy):
     endpoint.endpoint_status, endpoint.endpoint_config_name = "Failed", "theirs"
     with pytest.raises(CriteoError, match="was not set up by this project"):
         deploy(NEW)
-
-
-def test_a_line_deploys_its_promoted_model_and_never_the_runs_own(hooks, tmp_path):
-    from airflow.sdk.exceptions import AirflowSkipException
-
-    from criteo_airflow.airflow.tracking import Run
-    from criteo_airflow.airflow.training_tasks import model_to_deploy
-
-    store, now = Store(str(tmp_path)), datetime.now(UTC)
-    line = Line(
-        store, "main", FixedSettings(source="", first_date=now.date(), first_day=0, pinned={})
-    )
-    line.save_settings()
-    record = RunRecord(
-        id="1", dag_id=DAILY_DAG, dag_run_id="", last_step="", result={"model_key": "refused"}
-    )
-    run = Run({"store": store.url}, store, record, "deploy")
-    run.settings = Settings()
-    with pytest.raises(AirflowSkipException, match="no promoted model"):
-        model_to_deploy(run)
-    served = Served(day=0, model="promoted", trained=now)
-    Serving(current=served, earlier=[]).write(store, line.serving_path)
-    assert model_to_deploy(run) == "promoted"
 
 
 @pytest.mark.parametrize(

@@ -12,22 +12,19 @@ scores.json holds what it gave each model for rows.tsv. The archive is never mad
 
 import json
 import shutil
-import tarfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from tests.support import criteo_json
+from tests.support import criteo, criteo_json, released_store
 
 SMALL = ("--source", "generated", "--max-rows-per-day", 600, "--max-vocab-size", 1000)
 
 
 @pytest.fixture
 def store(tmp_path):
-    with tarfile.open(Path(__file__).with_name("format_1.tar.xz")) as archive:
-        archive.extractall(tmp_path, filter="data")
-    return tmp_path / "store"
+    return released_store(tmp_path)
 
 
 def files_in(store, *folders):
@@ -123,9 +120,11 @@ def test_its_line_takes_another_day_and_redoes_none(store):
 
 
 def test_its_line_is_rolled_back(store):
-    served = [criteo_json("rollback", "--store", store)["serving_day"] for _ in range(2)]
+    rollback = ("rollback", "--store", store, "--reason")
+    served = [criteo_json(*rollback, reason)["serving_day"] for reason in ("Too high.", "Still.")]
 
     assert served == [1, 0]
+    assert "Too high." in criteo("status", "--store", store).stdout
     assert line_in(store)["stale_days"] == []
 
 

@@ -1,5 +1,4 @@
 import gzip
-import tarfile
 
 import numpy as np
 import pyarrow as pa
@@ -9,15 +8,12 @@ from criteo_airflow.schema import COLUMN_NAMES, FIRST_HASH
 from criteo_airflow.sources.synthetic import write_days
 from tests.serving import any_schema
 from tests.serving.servers import serving
-from tests.support import ROOT, criteo_json
+from tests.support import criteo_json, released_store
 
 
 @pytest.fixture
 def stocked(tmp_path):
-    """A store with the models `first` and `cross`, and a line that has promoted days 0 to 2."""
-    with tarfile.open(ROOT / "tests/release/format_1.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    return tmp_path / "store"
+    return released_store(tmp_path)
 
 
 @pytest.fixture(scope="session")

@@ -5,22 +5,33 @@ import click
 from criteo_airflow.cli.flags import flags
 from criteo_airflow.cli.lines import existing_line, show_line
 from criteo_airflow.cli.terminal import Result, prints_result
+from criteo_airflow.errors import CriteoError
 from criteo_airflow.settings import StoreSettings
-from criteo_airflow.settings.daily import LineNameSettings
+from criteo_airflow.settings.daily import LineNameSettings, LineSettings
 
 
 @click.command("rollback")
 @flags(StoreSettings, LineNameSettings)
-@click.option("--to-day", type=int, metavar="N", help="Serve this day's model, promoted or not.")
+@click.option(
+    "--to-day", metavar="DAY", help="Serve the model of this day or date, promoted or not."
+)
+@click.option("--reason", default="", help="A note that is kept in the line's history.")
 @prints_result(show_line)
-def command(to_day: int | None, **given: Any) -> Result:
-    """Serve the model that a line served before its current one."""
-    from criteo_airflow.lines import promotion
+def command(to_day: str | None, reason: str, **given: Any) -> Result:
+    """Serve the model that a line served before its current one, at its endpoint too."""
+    from criteo_airflow.lines.promotion import roll_back
     from criteo_airflow.lines.summary import line_summary
+    from criteo_airflow.pipeline.deploying import deploy_line, endpoint_of
 
     line = existing_line(given)
-    if to_day is None:
-        promotion.roll_back(line)
-    else:
-        promotion.serve_day(line, to_day)
-    return line_summary(line.again(), ())
+    name = None if to_day is None else LineSettings.load({"day": to_day or "?"}).day
+    served = roll_back(line, None if name is None else line.number_of(name), reason)
+    try:
+        deployed = deploy_line(line, endpoint_of(line))
+    except (CriteoError, OSError) as error:
+        # The same command again would go back by one more model.
+        raise CriteoError(
+            f"Line {line.name} now serves {line.title(served.day)}, but that model is not deployed "
+            f"yet. {error} To try again, run {line.command('rollback', '--to-day', served.day)}."
+        ) from None
+    return {**line_summary(line.again(), ()), **deployed}

@@ -5,11 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
-from airflow.providers.amazon.aws.hooks.sagemaker import SageMakerHook
-from airflow.sdk import Connection
-from airflow.sdk.exceptions import AirflowNotFoundException
+import boto3
 from botocore import exceptions
 
 from criteo_airflow.errors import CriteoError, TransientError
@@ -29,8 +27,20 @@ class SageMaker:
     def __init__(self, settings: SageMakerSettings) -> None:
         self._settings = settings
 
+    @classmethod
+    def without_airflow(cls, region: str) -> Self:
+        """With the user's own credentials, as only Airflow can read a connection."""
+        api = cls(SageMakerSettings())
+        with _explained():
+            api._client = boto3.Session(region_name=region).client("sagemaker")
+        return api
+
     @cached_property
     def _client(self) -> Any:
+        from airflow.providers.amazon.aws.hooks.sagemaker import SageMakerHook
+        from airflow.sdk import Connection
+        from airflow.sdk.exceptions import AirflowNotFoundException
+
         if conn_id := self._settings.aws_conn_id:
             try:
                 # The hook would go on under the worker's own identity.

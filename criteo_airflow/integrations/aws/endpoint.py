@@ -5,7 +5,7 @@ import math
 import tarfile
 import time
 import uuid
-from typing import Any
+from typing import Any, Self
 
 from isal import igzip
 
@@ -64,12 +64,42 @@ def _room_for(model_bytes: int, instance_type: str) -> dict[str, int]:
 
 
 class Endpoint:
-    def __init__(self, settings: Settings) -> None:
-        self._settings, self._api = settings, SageMaker(settings)
-        self._name = str(settings.endpoint)
+    def __init__(self, settings: Settings, api: SageMaker | None = None) -> None:
+        self._settings, self._api = settings, api or SageMaker(settings)
+        self.name = str(settings.endpoint)
         self._image = settings.model_image or settings.algorithm_image or settings.training_image
         # No other endpoint shares the models and configurations whose names start like this.
-        self._prefix = f"{PREFIX}{key_of(self._name)}-"
+        self._prefix = f"{PREFIX}{key_of(self.name)}-"
+
+    @classmethod
+    def serving_from(cls, store: Store, name: str, region: str) -> Self | None:
+        """An endpoint with the image, role and instances that it has now.
+
+        None unless it has a model of this store: the name comes from the store, and whoever can
+        write there must not be able to choose another endpoint to replace.
+        """
+        api = SageMaker.without_airflow(region)
+        found = api.find("describe_endpoint", EndpointName=name)
+        if not (found and (config := found["EndpointConfigName"]).startswith(PREFIX)):
+            return None
+        described = api.call("describe_endpoint_config", EndpointConfigName=config)
+        variant = described["ProductionVariants"][0]
+        model = api.call("describe_model", ModelName=variant["ModelName"])
+        container = model["PrimaryContainer"]
+        if not container["ModelDataUrl"].startswith(store.address(f"{ModelManifest.ROOT}/")):
+            return None
+        settings = Settings(
+            endpoint=name,
+            role=model["ExecutionRoleArn"],
+            model_image=container["Image"],
+            endpoint_instance_type=variant["InstanceType"],
+            endpoint_instance_count=variant["InitialInstanceCount"],
+        )
+        return cls(settings, api)
+
+    @property
+    def region(self) -> str:
+        return self._api.region
 
     def check(self) -> None:
         self._api.check_instance_type("endpoint_instance_type", "ProductionVariantInstanceType")
@@ -78,6 +108,10 @@ class Endpoint:
             # A model costs nothing, and shows before training whether the image is accepted.
             self._create_model(name := self._prefix + uuid.uuid4().hex[:16], {"Image": self._image})
             self._discard("delete_model", ModelName=name)
+
+    def deploy_model(self, store: Store, key: str) -> dict[str, Any]:
+        archive, files = archive_of(store, key), served_files(ModelManifest.get(store, key))
+        return self.deploy(archive, sum(file.size for file in files.values()))
 
     def deploy(self, archive: str, model_bytes: int = 0) -> dict[str, Any]:
         """Returns once the endpoint serves the archive. A repeat waits for the same change."""
@@ -88,7 +122,7 @@ class Endpoint:
             self._switch(before, config)
         finally:
             self._tidy({config, *(each["EndpointConfigName"] for each in (first, before) if each)})
-        return {"endpoint": self._name, "endpoint_config": config}
+        return {"endpoint": self.name, "endpoint_config": config, "endpoint_archive": archive}
 
     def _switch(self, before: dict[str, Any] | None, config: str) -> None:
         if before and before["EndpointStatus"] == "Failed":
@@ -96,13 +130,13 @@ class Endpoint:
         if not self._serves(before, config):
             log.info("deploy: %s %s", "updating" if before else "creating", self._link)
             operation = "update_endpoint" if before else "create_endpoint"
-            self._api.call(operation, EndpointName=self._name, EndpointConfigName=config)
+            self._api.call(operation, EndpointName=self.name, EndpointConfigName=config)
             # After a failed update the status is InService too, with the old configuration.
             if not self._serves(after := self._settled() or {}, config):
                 reason = after.get("FailureReason", "SageMaker gives no reason").rstrip(".")
                 is_serving = after.get("EndpointStatus") == "InService"
                 raise CriteoError(
-                    f"The endpoint {self._name} did not take the model: {reason}. "
+                    f"The endpoint {self.name} did not take the model: {reason}. "
                     + ("It still serves the earlier one. " if is_serving else "")
                     + f"See {self._link}."
                 )
@@ -126,7 +160,7 @@ class Endpoint:
 
     @property
     def _link(self) -> str:
-        return self._api.link(f"endpoints/{self._name}")
+        return self._api.link(f"endpoints/{self.name}")
 
     @staticmethod
     def _serves(endpoint: dict[str, Any] | None, config: str) -> bool:
@@ -158,7 +192,7 @@ class Endpoint:
         )
 
     def _describe(self) -> dict[str, Any] | None:
-        return self._api.find("describe_endpoint", EndpointName=self._name)
+        return self._api.find("describe_endpoint", EndpointName=self.name)
 
     def _settled(self) -> dict[str, Any] | None:
         while (endpoint := self._describe()) and endpoint["EndpointStatus"] in BUSY:
@@ -169,8 +203,8 @@ class Endpoint:
         """SageMaker allows nothing else to be done with a failed endpoint."""
         if not endpoint["EndpointConfigName"].startswith(PREFIX):
             raise CriteoError(
-                f"The endpoint {self._name} has failed, and was not set up by this project. Delete "
+                f"The endpoint {self.name} has failed, and was not set up by this project. Delete "
                 f"it at {self._link}, or give another --endpoint."
             )
-        self._api.call("delete_endpoint", EndpointName=self._name)
+        self._api.call("delete_endpoint", EndpointName=self.name)
         return self._settled()
