@@ -44,7 +44,7 @@ def require_wanted(line: Line, number: int) -> None:
 def look(
     line: Line, settings: Settings, number: int, seen: Availability, is_scheduled: bool
 ) -> Availability:
-    source = Source(settings, line.fixed.first_date, only=number)
+    source = Source(settings, line.fixed.first_date, only=[number])
     title = line.title(number)
     if number not in source.numbers:
         if reason := _why_not_expected(line, source, number):
@@ -81,7 +81,7 @@ def _why_not_expected(line: Line, source: Source, number: int) -> str | None:
         return "is finished, and is no longer at the source."
     if source.is_closed:
         return f"is outside the days of {line.fixed.source}."
-    last = max([*source.numbers, *line.days], default=0)
+    last = max([source.last_named, *line.days])
     if line.fixed.first_date == CRITEO_FIRST_DATE and last < CRITEO_DAYS <= number:
         return (
             f"is outside Criteo's set, which ends on {line.date_of(CRITEO_DAYS - 1)}. For logs of "

@@ -1,13 +1,14 @@
 """A line as the store has it now. Order and staleness follow from its records alone."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import date, timedelta
 from functools import cached_property
-from typing import Self, TypeVar
+from typing import Self
 
 from criteo_airflow.errors import CriteoError
+from criteo_airflow.lines.index import IndexedFolder, record_path
 from criteo_airflow.manifests.dataset import DatasetManifest
 from criteo_airflow.manifests.line import DayLease, FixedSettings, LineDay, Rollback, Serving, Skip
 from criteo_airflow.manifests.model import ModelManifest
@@ -20,8 +21,8 @@ from criteo_airflow.storage.store import Store
 
 ROOT = "lines"
 FOLDERS: dict[type[Versioned], str] = {LineDay: "days", Skip: "skipped", DayLease: "claims"}
-
-Kind = TypeVar("Kind", bound=Versioned)
+# Reading so many records one by one is not worth a write by a run that may change nothing else.
+FEW_RECORDS = 8
 
 
 class Line:
@@ -29,6 +30,9 @@ class Line:
 
     def __init__(self, store: Store, name: str, fixed: FixedSettings) -> None:
         self.store, self.name, self.fixed = store, name, fixed
+        self._days = IndexedFolder(store, self._folder(LineDay), LineDay)
+        self._skips = IndexedFolder(store, self._folder(Skip), Skip)
+        self._exists: Callable[[str], bool] = store.exists
 
     @classmethod
     def find(cls, store: Store, name: str) -> Self | None:
@@ -61,33 +65,32 @@ class Line:
         self.fixed.write(self.store, f"{ROOT}/{self.name}/line.json")
 
     def put(self, number: int, record: LineDay | Skip | DayLease) -> None:
-        record.write(self.store, self._path(type(record), number))
+        record.write(self.store, record_path(self._folder(type(record)), number))
 
     def drop(self, number: int, kind: type[Skip | DayLease]) -> None:
-        self.store.remove(self._path(kind, number))
+        self.store.remove_files(record_path(self._folder(kind), number))
 
-    def _path(self, kind: type[Versioned], number: int) -> str:
-        return f"{ROOT}/{self.name}/{FOLDERS[kind]}/{number:05}.json"
+    def _folder(self, kind: type[Versioned]) -> str:
+        return f"{ROOT}/{self.name}/{FOLDERS[kind]}"
 
-    def _records(self, kind: type[Kind]) -> dict[int, Kind]:
-        names = self.store.children(f"{ROOT}/{self.name}/{FOLDERS[kind]}")
-        stems = (name.removesuffix(".json") for name in names)
-        numbers = sorted(int(stem) for stem in stems if stem.isdigit())
-        found = self.store.map(lambda n: kind.read(self.store, self._path(kind, n)), numbers)
-        return {number: each for number, each in zip(numbers, found, strict=True) if each}
+    def save_indexes(self, may_lack: int = 0) -> None:
+        """Spares later readers a request for each record. It needs no lock."""
+        self._days.save_index(may_lack)
+        self._skips.save_index(may_lack)
 
-    @cached_property
+    @property
     def days(self) -> dict[int, LineDay]:
         """Every day that was ever finished, in order."""
-        return self._records(LineDay)
+        return self._days.records
 
-    @cached_property
+    @property
     def skipped(self) -> dict[int, Skip]:
-        return self._records(Skip)
+        return self._skips.records
 
     @cached_property
     def day_leases(self) -> dict[int, DayLease]:
-        return self._records(DayLease)
+        """Only unfinished days have one, so their index is never saved."""
+        return IndexedFolder(self.store, self._folder(DayLease), DayLease).records
 
     @cached_property
     def serving(self) -> Serving | None:
@@ -135,11 +138,17 @@ class Line:
     def before(self, number: int) -> list[LineDay]:
         return [day for day in self.current.values() if day.number < number]
 
+    def list_outputs(self) -> None:
+        """Before asking about every day: a bucket lists a thousand files in one request."""
+        if not self.store.is_local:
+            roots = (kind.ROOT for kind in (VocabularyManifest, DatasetManifest, ModelManifest))
+            self._exists = set().union(*self.store.map(self.store.listing, roots)).__contains__
+
     def has_model(self, key: str) -> bool:
-        return self.store.exists(ModelManifest.path_of(key))
+        return self._exists(ModelManifest.path_of(key))
 
     def has_vocabulary(self, key: str) -> bool:
-        return self.store.exists(VocabularyManifest.path_of(key))
+        return self._exists(VocabularyManifest.path_of(key))
 
     def can_load(self, key: str) -> bool:
         """Whether training can use this model, which takes its vocabulary too."""
@@ -151,9 +160,11 @@ class Line:
         day = self.current.get(number)
         if day is None or not self.has_vocabulary(day.vocabulary):
             return False
+        # Only a day that was made again can have a model with another vocabulary than its own.
+        is_usable = self.can_load if day.replaced else self.has_model
         return day.expired or (
-            self.store.exists(DatasetManifest.path_of(day.dataset))
-            and (day.model is None or self.can_load(day.model))
+            self._exists(DatasetManifest.path_of(day.dataset))
+            and (day.model is None or is_usable(day.model))
         )
 
     def date_of(self, number: int) -> date:

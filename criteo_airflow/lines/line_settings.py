@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from criteo_airflow.errors import CriteoError
-from criteo_airflow.lines.line import Line, number_of
+from criteo_airflow.lines.line import FEW_RECORDS, Line, number_of
 from criteo_airflow.lines.schemas import schema_file_of, with_schema_of
 from criteo_airflow.lines.source import Source
 from criteo_airflow.manifests.line import PINNED, FixedSettings
@@ -44,6 +44,7 @@ def open_line(
         settings = with_schema_of(line, settings)
         _refuse_changes(line, settings)
         check(settings.model_copy(update=line.fixed.pinned), settings.line)
+        line.save_indexes(may_lack=FEW_RECORDS)
         return _at_source_of(line, settings)
     if _is_started_by_another(line, scheduled_run):
         return line
@@ -99,7 +100,7 @@ def _at_source_of(line: Line, settings: Settings) -> Line:
     last = line.days[max(line.days)]
     settings = settings.model_copy(update=line.fixed.pinned)
     with suppress(CriteoError):  # the run reports what is wrong with its own days
-        source = Source(settings, line.fixed.first_date, only=last.number)
+        source = Source(settings, line.fixed.first_date, only=[last.number])
         if last.number in source.numbers and source.day(last.number).key == last.source_key:
             remember_source(line, settings, last.number)
     return _moved(line, settings)

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from criteo_airflow.errors import CriteoError
 from criteo_airflow.lines.line import Line
-from criteo_airflow.manifests.line import Skip, now
+from criteo_airflow.manifests.line import DayLease, Skip, now
 from criteo_airflow.manifests.runs import RunRecord
 from criteo_airflow.storage import leases
 
@@ -55,6 +55,7 @@ def skip(line: Line, number: int, reason: str) -> None:
         )
     with line.locked():
         line.put(number, Skip(reason=reason))
+        line.drop(number, DayLease)
 
 
 def unskip(line: Line, number: int) -> None:

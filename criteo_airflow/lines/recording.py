@@ -47,8 +47,10 @@ def finish(
         decision = _record(fresh, day, trained, settings.promotion_margin)
     line.drop(day.number, DayLease)
     expire_old_days(line, day.number, settings.keep_days)
-    if staleness := line.again().staleness:
-        log.warning("%s", staleness)
+    line = line.again()
+    line.save_indexes()
+    if line.staleness:
+        log.warning("%s", line.staleness)
     return decision
 
 

@@ -1,5 +1,6 @@
 """A source as a line sees it: which days it holds now, and whether more can come."""
 
+from collections.abc import Collection
 from datetime import date
 
 from criteo_airflow.errors import CriteoError
@@ -14,12 +15,12 @@ from criteo_airflow.urls import without_secrets
 
 class Source:
     def __init__(
-        self, settings: Settings, first_date: date | None, only: int | None = None
+        self, settings: Settings, first_date: date | None, only: Collection[int] | None = None
     ) -> None:
-        """With `only`, a server that has no listing is not asked about other days."""
+        """With `only`, nothing is asked about other days, so they may seem absent."""
         self._settings = settings
-        asking = settings.model_copy(update={"days": None if only is None else str(only)})
-        self._held = held = listing.list_source(asking, first_date).without_validation()
+        asking = settings.model_copy(update={"days": None})
+        self._held = held = listing.list_source(asking, first_date, only).without_validation()
         if held.is_cut and (time := settings.row_schema.time):
             raise CriteoError(
                 f"The names at {without_secrets(settings.source)} give no days, and a line cannot "
@@ -33,6 +34,7 @@ class Source:
             for number, parts in held.days.items()
             if any(part.files or part.unfinished for part in parts)
         ]
+        self.last_named = max(held.days, default=0)
         self.first_date = held.first_date
         self.is_closed = held.is_cut or settings.source in (GENERATED, TERABYTE)
         self.left_out = listing.described_left_out(held)

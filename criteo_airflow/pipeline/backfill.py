@@ -45,6 +45,7 @@ class Backfill:
     def days_to_run(self) -> list[int]:
         """Days at the start that are finished and unchanged need no Airflow to say so."""
         line, held = self._line, set(self._source.numbers)
+        line.list_outputs()
         numbers = []
         for number in self._numbers:
             if number in held:

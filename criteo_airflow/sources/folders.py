@@ -1,7 +1,8 @@
 """Sources that fsspec reaches: local folders and files, and gs:// and s3:// prefixes."""
 
+import os
 import time
-from collections.abc import Generator
+from collections.abc import Collection, Generator
 from contextlib import suppress
 from datetime import date
 from pathlib import Path
@@ -25,7 +26,11 @@ COARSE_TICK_SECONDS, FINE_TICK_SECONDS = 2, 0.02
 
 
 def list_source(
-    source: str, first_date: date | None, credentials: Credentials, schema: Schema
+    source: str,
+    first_date: date | None,
+    credentials: Credentials,
+    schema: Schema,
+    only: Collection[int] | None = None,
 ) -> SourceListing | SourceFile:
     if source != without_secrets(source):
         raise CriteoError(
@@ -35,8 +40,26 @@ def list_source(
     fs, root = filesystem(source, credentials)
     scheme = "" if "file" in fs.protocol else source.partition("://")[0] + "://"
     root = root.rstrip("/")
+    listed_ahead: dict[str, Entries] = {}
+
+    def list_ahead(folders: list[str]) -> None:
+        """A bucket lists a thousand files in one request, in however many folders they lie."""
+        shared = os.path.commonprefix(folders)  # noqa: RUF071 - a bucket's prefix may end in a name
+        parent, _, prefix = f"{root}/{shared}".rpartition("/")
+        if not (scheme and prefix):  # without a prefix, it might list a store beside the days
+            return
+        for address, info in fs.find(parent, prefix=prefix, detail=True).items():
+            *parents, name = address.removeprefix(f"{root}/").split("/")
+            entries, folder = {}, ""
+            for each in parents:
+                entries[each] = None
+                entries = listed_ahead.setdefault(folder := f"{folder}{each}/", {})
+            if name:  # else it is a folder's placeholder
+                entries[name] = _described(scheme + address, info)
 
     def list_folder(folder: str) -> Entries:
+        if folder in listed_ahead:
+            return listed_ahead[folder]
         path = f"{root}/{folder}"
         try:
             found = fs.ls(path, detail=True)
@@ -68,6 +91,8 @@ def list_source(
         first_date,
         lambda file: _lacks_labels(file, schema, credentials),
         takes_any_names=not schema.is_criteo,
+        only=only,
+        list_ahead=list_ahead,
     )
 
 

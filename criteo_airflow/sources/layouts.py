@@ -1,7 +1,7 @@
 """Tells which files of a folder make up which day, and which are left out."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from datetime import date
 from functools import cache
@@ -26,13 +26,16 @@ def find_days(
     first_date: date | None = None,
     lacks_labels: Callable[[SourceFile], bool] = lambda file: False,
     takes_any_names: bool = False,
+    only: Collection[int] | None = None,
+    list_ahead: Callable[[list[str]], None] = lambda folders: None,
 ) -> SourceListing:
     """Looks only into folders that a known layout names, so a store may lie beside the days.
 
     With `takes_any_names`, files in no known layout are one table. That is safe where a schema
-    names the columns, as any other kind of file is then refused.
+    names the columns, as any other kind of file is then refused. With `only`, the folders of other
+    days are taken for empty. Otherwise `list_ahead` is told of them all before they are listed.
     """
-    search = _Search(list_folder, first_date, lacks_labels)
+    search = _Search(list_folder, first_date, lacks_labels, only, list_ahead)
     layouts = chain(search.layouts(), search.any_table() if takes_any_names else ())
     listing = next(layouts, SourceListing({}))
     return replace(listing, left_out=dict(search.left_out("")))
@@ -44,9 +47,12 @@ class _Search:
         list_folder: ListFolder,
         first_date: date | None,
         lacks_labels: Callable[[SourceFile], bool],
+        only: Collection[int] | None,
+        list_ahead: Callable[[list[str]], None],
     ) -> None:
         self._list = cache(list_folder)
         self._first_date, self._lacks_labels = first_date, lacks_labels
+        self._only, self._list_ahead = only, list_ahead
         self._taken: set[str] = set()  # the files that belong to a day
         self._entered: set[str] = {""}  # the folders that hold one of those
         self._reasons: dict[str, str] = {}
@@ -130,26 +136,37 @@ class _Search:
             self._entered.update(path[: n + 1] for n, each in enumerate(path) if each == "/")
         return day
 
-    def _named_days(self, folder: str) -> list[ListedDay]:
-        entries = []
+    def _named_days(self, folder: str, *, may_be_renumbered: bool = False) -> list[ListedDay]:
+        named = []
         for name in self._names(folder):
             final = names.finished_name(name)
             if found := names.day_in(final or name):
                 is_folder = not (final or self._list(folder)[name])
-                path = folder + name + "/" * is_folder
-                is_marked = is_folder and "_SUCCESS" in self._list(path)
-                day = self._day(path, found[0], folder, [name])
-                entries.append(
-                    replace(day, part=names.part_in(found[1]), has_success_marker=is_marked)
-                )
+                named.append((name, folder + name + "/" * is_folder, *found))
+        if self._only is None:
+            self._list_ahead([path for _, path, *_ in named if path.endswith("/")])
+        entries = []
+        for name, path, label, rest in named:
+            if path.endswith("/") and not (may_be_renumbered or self._is_wanted(label)):
+                self._taken.add(path)
+                entries.append(ListedDay(path, label, []))
+                continue
+            is_marked = path.endswith("/") and "_SUCCESS" in self._list(path)
+            day = self._day(path, label, folder, [name])
+            entries.append(replace(day, part=names.part_in(rest), has_success_marker=is_marked))
         return entries
+
+    def _is_wanted(self, label: int | date) -> bool:
+        if self._only is None or self._first_date is None:
+            return True
+        return (label if isinstance(label, int) else (label - self._first_date).days) in self._only
 
     def _split_folder(self, root: str, split: str) -> list[ListedDay]:
         """The days of train/ or test/. If no name there says which day, all its files are one."""
         for name in sorted(self._names(root), key=lambda name: name != split):
             if not self._list(root)[name] and name.isalpha() and names.split_in(name) == split:
                 folder = f"{root}{name}/"
-                if entries := self._named_days(folder):
+                if entries := self._named_days(folder, may_be_renumbered=split != "train"):
                     return entries
                 day = self._day(folder, 0, root, [name])
                 if day.files or day.unfinished:

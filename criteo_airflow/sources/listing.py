@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 from datetime import date, timedelta
@@ -61,10 +62,15 @@ def _parts_by_time(settings: SourceSettings, listing: SourceListing) -> list[Day
     return [whole.part_on(None, number=n, part=n, parts=parts) for n in range(parts)]
 
 
-def list_source(settings: Settings, first_date: date | None = None) -> SourceListing:
-    """What the source holds now, unchecked. `first_date` is day 0's."""
+def list_source(
+    settings: Settings, first_date: date | None = None, only: Collection[int] | None = None
+) -> SourceListing:
+    """What the source holds now, unchecked. `first_date` is day 0's.
+
+    With `only`, the other days' folders are not listed, and a server is not asked about them.
+    """
     with progress.measure("list"):
-        found = _list_source(settings, first_date)
+        found = _list_source(settings, first_date, only)
     if isinstance(found, SourceFile):
         return SourceListing.cut_from(ListedDay(found.name, 0, [found], is_listed=False))
     if settings.validation_days == 0 and any(map(found.is_validation, found.days)):
@@ -73,7 +79,9 @@ def list_source(settings: Settings, first_date: date | None = None) -> SourceLis
     return replace(found, left_out=left_out)
 
 
-def _list_source(settings: Settings, first_date: date | None) -> SourceListing | SourceFile:
+def _list_source(
+    settings: Settings, first_date: date | None, only: Collection[int] | None
+) -> SourceListing | SourceFile:
     source = settings.source
     if source == GENERATED:
         return _one_file_each(generated.files())
@@ -86,9 +94,11 @@ def _list_source(settings: Settings, first_date: date | None) -> SourceListing |
 
         if not web.DAY.search(source):
             return web.single_file(source)
-        return _one_file_each(web.files(source, settings.day_numbers))
+        return _one_file_each(web.files(source, sorted(only) if only else settings.day_numbers))
     with buckets.explained(without_secrets(source)):
-        return folders.list_source(source, first_date, settings.credentials, settings.row_schema)
+        return folders.list_source(
+            source, first_date, settings.credentials, settings.row_schema, only
+        )
 
 
 def _is_store(settings: Settings, name: str) -> bool:

@@ -50,17 +50,20 @@ class Versioned(Record):
             text = store.read(path)
             if cls.CAN_BE_REBUILT and not text.strip(b"\0"):
                 return None
-            content = json.loads(text)
-            if content["format_version"] > cls.VERSION:
-                raise CriteoError(
-                    f"{store.address(path)} has format version {content['format_version']}, but "
-                    f"this release reads up to {cls.VERSION}. Upgrade it, or use another store."
-                )
-            return cls.model_validate(upgraded(cls.__name__, content, cls.VERSION, store, path))
+            return cls.from_json(json.loads(text), store, path)
         except FileNotFoundError:
             return None
         except (ValueError, KeyError, TypeError) as error:
             raise Damaged(f"{store.address(path)} is damaged. {REMEDY}") from error
+
+    @classmethod
+    def from_json(cls, content: Json, store: Store, path: str) -> Self:
+        if content["format_version"] > cls.VERSION:
+            raise CriteoError(
+                f"{store.address(path)} has format version {content['format_version']}, but "
+                f"this release reads up to {cls.VERSION}. Upgrade it, or use another store."
+            )
+        return cls.model_validate(upgraded(cls.__name__, content, cls.VERSION, store, path))
 
     def write(self, store: Store, path: str) -> None:
         store.write(path, self.model_dump_json().encode(), sync=not self.CAN_BE_REBUILT)

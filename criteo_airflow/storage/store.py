@@ -282,6 +282,12 @@ class Store:
                 self.fs.rm_file(full)
 
 
+def version_of(info: dict[str, Any]) -> str:
+    """Changes whenever the store changes a file of a listing. On a disk, it gets a new inode."""
+    in_bucket = info.get("ETag") or info.get("md5Hash") or info.get("generation")
+    return str(in_bucket or f"{info['mtime']} {info['ino']} {info['size']}")
+
+
 def age_of(info: dict[str, Any]) -> float:
     """The seconds since a file of a listing was written."""
     written = info.get("mtime") or info["LastModified"]

@@ -81,7 +81,7 @@ class Driver:
     def begin(self, number, **flags):
         """Takes a day as far as `check_drift`."""
         line, settings = self.open(**flags)
-        day = Source(settings, line.fixed.first_date).day(number)
+        day = Source(settings, line.fixed.first_date, only=[number]).day(number)
         plan = daily_run.plan_parsing(line, settings, day)
         fetch_days(settings, days_to_parse(plan))
         run_job("rebalance", plan)
