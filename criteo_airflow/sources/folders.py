@@ -50,7 +50,8 @@ def list_source(
             return
         for address, info in fs.find(parent, prefix=prefix, detail=True).items():
             *parents, name = address.removeprefix(f"{root}/").split("/")
-            entries, folder = {}, ""
+            entries: Entries = {}
+            folder = ""
             for each in parents:
                 entries[each] = None
                 entries = listed_ahead.setdefault(folder := f"{folder}{each}/", {})
