@@ -12,7 +12,7 @@ from criteo_airflow.errors import CriteoError
 from criteo_airflow.integrations.clouds import remote_job
 from criteo_airflow.integrations.gcp.credentials import check_children_can_sign_in
 from criteo_airflow.manifests.plan import Plan
-from criteo_airflow.manifests.runs import RunRecord
+from criteo_airflow.manifests.runs import REUSED, RunRecord
 from criteo_airflow.runners.remote import Attempt
 from criteo_airflow.settings import Settings
 from criteo_airflow.storage.keys import key_of
@@ -63,12 +63,15 @@ class BeamJob(CloudTask):
                             name,
                             lambda: unfinished_rounds(run.store, jobs.outputs_of(name, plan)),
                         )
+                else:
+                    run.outcome = "done", REUSED
                 seconds = (datetime.now(UTC) - run.started).total_seconds()
                 jobs.finish_job(name, plan, jobs.outputs_of(name, plan), seconds)
             else:
-                jobs.run_job(name, plan)
+                run.outcome = "done", jobs.run_job(name, plan)
             if plan.is_draft:
-                run.outcome = "done", f"{len(complete_plan(plan, run.plan_path).days):,} day(s)"
+                days = f"{len(complete_plan(plan, run.plan_path).days):,} day(s)"
+                run.outcome = "done", f"{days}, {REUSED}" if run.outcome[1] == REUSED else days
 
     def _download(self, run: Run) -> None:
         """On Dataflow, the task then has two jobs of one name, one after the other."""

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from airflow.listeners import hookimpl
 from airflow.plugins_manager import AirflowPlugin
 
 # Links are relative, so that they also hold where Airflow is served under a path.
@@ -12,6 +13,22 @@ async def pages(scope: Any, receive: Any, send: Any) -> None:
     from criteo_airflow.airflow.pages import app
 
     await app(scope, receive, send)
+
+
+class MarkedRuns:
+    """The scheduler calls these hooks too, but for runs whose tasks have recorded their end."""
+
+    @hookimpl
+    def on_dag_run_failed(self, dag_run: Any, msg: str) -> None:
+        if "manually set" in msg:
+            from criteo_airflow.airflow.marking import record_marking
+
+            record_marking(dag_run)
+
+    on_dag_run_success = on_dag_run_failed
+
+
+LISTENERS: list[Any] = [MarkedRuns()]
 
 
 def _tab(destination: str) -> dict[str, Any]:
@@ -36,3 +53,4 @@ class CriteoReport(AirflowPlugin):
     name = "criteo_report"
     fastapi_apps = FASTAPI_APPS
     external_views = VIEWS
+    listeners = LISTENERS

@@ -1,9 +1,10 @@
 """What surrounds every task: its settings, credentials, run record and rules for retries."""
 
 import logging
+import re
 import signal
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
@@ -27,6 +28,7 @@ from criteo_airflow.manifests.plan import Plan
 from criteo_airflow.manifests.runs import (
     QUEUED_SECONDS,
     RunRecord,
+    Step,
     StepState,
     reason_for,
     run_id_of,
@@ -118,13 +120,25 @@ class Run:
     def report(self, state: StepState, note: str = "", error: BaseException | None = None) -> None:
         record = self.recorded
         last_step = self.step if self.ends_here else self.blank_record.last_step
-        record = record.model_copy(update={"last_step": last_step})
+        steps = _not_cleared(record, self.step) if state == "running" else record.steps
+        record = record.model_copy(update={"last_step": last_step, "steps": steps})
         # One day's retry must not hide another day's failure. And the news of a killed process
         # comes by way of the DAG processor, so the next try may have finished by then.
         if state != "retrying" or not (record.failure or record.is_over(self.step)):
             record = record.updated(self.step, state, self.started, note, error, self.result)
             record.save(self.store)
             report_if_over(self.store, record)
+
+
+def _not_cleared(record: RunRecord, running: str) -> list[Step]:
+    """When a task runs again, the later steps that were cleared with it are no longer done."""
+    if not record.step(running) or record.steps[-1].name == running:
+        return record.steps
+    ask = get_current_context()["ti"].get_task_states
+    states = ask(record.dag_id, run_ids=[record.dag_run_id])[record.dag_run_id]
+    # The name of a mapped task's instance ends with its index.
+    cleared = {re.sub(r"_\d+$", "", name) for name, state in states.items() if state is None}
+    return [step for step in record.steps if step.name not in cleared]
 
 
 @contextmanager
@@ -149,7 +163,7 @@ def current_run() -> Iterator[Run]:
     # Airflow only notes a SIGTERM. Raising lets the work stop its threads and child processes.
     signal.signal(signal.SIGTERM, _terminate)
     try:
-        with run_of(context) as run:
+        with run_of(context) as run, _recording_errors(run, context):
             if is_mapped:
                 with run.heartbeat(QUEUED_SECONDS):  # it may be the last to write the lease
                     yield run
@@ -179,6 +193,21 @@ def current_run() -> Iterator[Run]:
                 log.info("%s: %s", run.step, note)
     except LASTING as error:
         raise AirflowFailException(str(error)) from error
+
+
+@contextmanager
+def _recording_errors(run: Run, context: Context) -> Iterator[None]:
+    """A busy Airflow may end the task's process before its callbacks have run."""
+    try:
+        yield
+    except (AirflowSkipException, DownstreamTasksSkipped):
+        raise
+    except Exception as error:
+        is_last = isinstance(error, LASTING) or context["ti"].try_number > context["ti"].max_tries
+        note = reason_for(error, source_in(context["dag_run"].conf))
+        with suppress(CriteoError, OSError):  # the task's own error matters more
+            run.report("failed" if is_last else "retrying", note, error)
+        raise
 
 
 def _terminate(*_: Any) -> NoReturn:
@@ -217,7 +246,10 @@ def _record_error(context: Context, state: StepState) -> None:
         log.warning("%s will be tried again. %s", context["ti"].task_id, note)
     with run_of(context) as run:
         run.started = context["ti"].start_date or run.started
-        run.report(state, note, error)
+        step = run.recorded.step(run.step)
+        # What the task has recorded itself says more than the news of its killed process.
+        if not (step and step.state == state and step.updated >= run.started):
+            run.report(state, note, error)
 
 
 # Callbacks also hear of what the task's own code cannot: timeouts and killed processes.

@@ -21,6 +21,8 @@ QUEUED_SECONDS = 24 * 3600
 LEASE_SECONDS = {"running": leases.RUNNING_SECONDS, "waiting": 3600}  # a sensor looks in minutes
 
 StepState = Literal["running", "waiting", "retrying", "done", "skipped", "failed"]
+REUSED = "reused, as the store has its result already"  # ends the note of a job with no work
+MARKED_SUCCESS = "marked as success"  # the last step of a run that was ended by hand in Airflow
 
 
 def run_id_of(dag_id: str, dag_run_id: str, run_after: datetime) -> str:
@@ -70,6 +72,15 @@ class RunRecord(Versioned):
         return self.command or self.dag_id
 
     @property
+    def started(self) -> datetime:
+        return self.steps[0].started
+
+    @property
+    def next_place(self) -> str:
+        """The name for a failure that comes between two steps."""
+        return f"after {self.steps[-1].name}" if self.steps else "plan"
+
+    @property
     def last_moved(self) -> datetime:
         return max(step.updated for step in self.steps)
 
@@ -89,12 +100,17 @@ class RunRecord(Versioned):
         step = self.step(name)
         return step is not None and step.state in ("done", "skipped")
 
+    def has_reused(self, name: str) -> bool:
+        step = self.step(name)
+        return step is not None and step.note.endswith(REUSED)
+
     def step(self, name: str) -> Step | None:
         return next((step for step in self.steps if step.name == name), None)
 
     def with_step(self, new: Step) -> Self:
         """Earlier failures and retries are dropped: a run that moves has got past them."""
         steps = {step.name: step for step in self.steps if step.error is None}
+        steps.pop(MARKED_SUCCESS, None)
         if self.steps and self.steps[0].name == new.name:
             steps = {}  # a run that was cleared must not pass for finished between its tasks
         return self.model_copy(update={"steps": list({**steps, new.name: new}.values())})
@@ -117,8 +133,7 @@ class RunRecord(Versioned):
         """The record of a run that has failed in its last step so far, or just after it."""
         if self.steps and not self.is_over((last := self.steps[-1]).name):
             return self.updated(last.name, "failed", last.started, note, error)
-        name = f"after {self.steps[-1].name}" if self.steps else "plan"
-        return self.updated(name, "failed", datetime.now(UTC), note, error)
+        return self.updated(self.next_place, "failed", datetime.now(UTC), note, error)
 
     @classmethod
     def find(cls, store: Store, run_id: str) -> Self | None:

@@ -35,7 +35,7 @@ def preprocess(settings: Settings) -> dict[str, Any]:
         with jobs.one_cluster(plan) as shared:
             _download(run, settings, shared)
             with run.step("rebalance"):
-                jobs.run_job("rebalance", shared)
+                run.note = jobs.run_job("rebalance", shared)
                 plan = complete_plan(plan, run.record.plan_path)
             shared = jobs.on_cluster(plan, shared.settings.dask_address)
             _job(run, "vocab", shared)
@@ -64,7 +64,7 @@ def run_one_job(job: str, settings: Settings) -> dict[str, Any]:
         with run.step(job):
             if is_needed := jobs.is_needed(job, plan):
                 jobs.require_input(job, plan)
-            jobs.run_job(job, plan)
+            run.note = jobs.run_job(job, plan)
             plan = complete_plan(plan, run.record.plan_path)
             run.result = {"job": job, "cached": not is_needed, "output": _output_of(job, plan)}
 
@@ -133,7 +133,7 @@ def _download(run: CommandRun, settings: Settings, plan: Plan) -> None:
 
 def _job(run: CommandRun, job: str, plan: Plan) -> None:
     with run.step(job):
-        jobs.run_job(job, plan)
+        run.note = jobs.run_job(job, plan)
 
 
 def _sensor(run: CommandRun, name: str, check: Callable[[Store, str], str], key: str) -> None:

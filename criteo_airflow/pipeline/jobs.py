@@ -9,6 +9,7 @@ from criteo_airflow.errors import CriteoError, Discarded
 from criteo_airflow.manifests.parsed import ParsedManifest
 from criteo_airflow.manifests.plan import Plan
 from criteo_airflow.manifests.raw import RawManifest
+from criteo_airflow.manifests.runs import REUSED
 from criteo_airflow.pipeline.planning import refuse_bad_rows
 from criteo_airflow.stages import pending
 from criteo_airflow.stages.downloads import unfinished_downloads
@@ -96,7 +97,8 @@ def finish_downloads(plan: Plan) -> None:
     fetch_days(plan.settings, pending.days_to_parse(plan))
 
 
-def run_job(job: str, plan: Plan) -> None:
+def run_job(job: str, plan: Plan) -> str:
+    """Returns the note for the job's step."""
     outputs, seconds = outputs_of(job, plan), 0.0
     if outputs:
         from criteo_airflow.integrations.dispatch import run_pipeline
@@ -106,6 +108,7 @@ def run_job(job: str, plan: Plan) -> None:
             run_pipeline(job, unfinished_rounds(store, outputs), plan.settings, store)
         seconds = time.monotonic() - started
     finish_job(job, plan, outputs, seconds)
+    return "" if outputs else REUSED
 
 
 def finish_job(job: str, plan: Plan, outputs: list[Output], seconds: float) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from functools import partial
 from typing import Any, TypeVar
 
@@ -46,11 +47,24 @@ class ReportData:
     lines: list[Line] = field(default_factory=list)
     day: LineDay | None = None  # what a run has added to its line
     damage: list[str] = field(default_factory=list)
+    source: str | None = None
+    until: datetime | None = None  # what was made after a run had stopped is another run's
+    airflow_state: str | None = None  # the run's, where Airflow can be asked
 
     @property
     def row_schema(self) -> Schema:
         made = self.dataset or self.vocabulary or next(iter(self.parsed), None)
         return made.row_schema if made else CRITEO
+
+    @property
+    def places(self) -> dict[str, str]:
+        """Where the rows came from, and where the results lie."""
+        folders = {
+            "Data set": self.dataset and self.dataset.folder,
+            "Model": self.model and self.model.model_folder,
+        }
+        stored = {name: self.store.address(each) for name, each in folders.items() if each}
+        return ({"Source": self.source} if self.source else {}) | stored
 
     def read(self, reader: Callable[..., Found], *args: Any) -> Found | None:
         """A damaged manifest may be why a run failed, so it must not prevent the report."""
@@ -62,7 +76,8 @@ class ReportData:
             return None
 
     def find(self, kind: type[Kind], key: str | None) -> Kind | None:
-        return self.read(kind.find, key) if key else None
+        found = self.read(kind.find, key) if key else None
+        return None if found and self.until and found.created > self.until else found
 
     def find_each(self, kind: type[Kind], keys: Iterable[str]) -> list[Kind]:
         return [each for each in self.store.map(partial(self.find, kind), keys) if each]
@@ -85,6 +100,7 @@ def named_run(store: Store, run_id: str) -> ReportData:
 def of_run(store: Store, run: RunRecord) -> ReportData:
     data = ReportData(store, run, checked_by=run)
     data.model = data.find(ModelManifest, run.result.get("model_key"))
+    data.until = None if run.state == "succeeded" else run.last_moved
     plan = data.read(Plan.read, run.plan_path)
     if run.command and not plan:  # it worked on a data set that an earlier run has published
         data.checked_by = _publisher_of(data, run.result.get("dataset"))
@@ -101,11 +117,10 @@ def of_run(store: Store, run: RunRecord) -> ReportData:
         if data.day and not data.model:
             data.model = data.find(ModelManifest, data.day.model)
     if plan:
-        keys = dict.fromkeys(day.raw_key for day in plan.days)
+        data.source, keys = plan.settings.source, dict.fromkeys(day.raw_key for day in plan.days)
         data.fetched = data.find_each(RawManifest, keys)
         data.vocabulary = data.find(VocabularyManifest, plan.vocabulary.key)
-        if not data.dataset or data.dataset.bad_rows:
-            data.parsed = data.find_each(ParsedManifest, keys)
+        data.parsed = data.find_each(ParsedManifest, keys)
     return _completed(data)
 
 

@@ -1,31 +1,16 @@
-"""The page: one HTML file that loads nothing and runs no script."""
+"""The page: one HTML file that loads nothing."""
 
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
-from pathlib import Path
-from typing import Any
-
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from datetime import datetime
 
 from criteo_airflow.manifests.runs import RunRecord
-from criteo_airflow.report import daily, drawing, figures, model, rows, work
+from criteo_airflow.report import daily, drawing, model, rows, work
 from criteo_airflow.report.loading import ReportData, of_run
+from criteo_airflow.report.markup import render
 from criteo_airflow.report.stragglers import stragglers
 from criteo_airflow.report.verdict import Verdict, verdict_on
 from criteo_airflow.storage.store import Store
-
-TEMPLATES = Environment(
-    loader=FileSystemLoader(Path(__file__).with_name("templates")),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-TEMPLATES.filters.update(
-    quoted=shlex.quote, metric=figures.metric, moment=figures.moment, whole="{:,}".format
-)
 
 
 @dataclass(frozen=True)
@@ -39,16 +24,21 @@ class ListedRun:
 
 
 @dataclass(frozen=True)
+class Live:
+    """How Airflow shows a page. In a run's tab, a link would put another page under its header."""
+
+    listed: Sequence[ListedRun] = ()
+    links_back: bool = False
+
+
+@dataclass(frozen=True)
 class Page:
     verdict: Verdict
     html: bytes
 
 
-def page_of(data: ReportData, listed: Sequence[ListedRun] | None = None) -> Page:
-    """Airflow lists its own runs, with links. Otherwise the store's are listed.
-
-    Matplotlib's settings are global, so only one thread at a time may call this.
-    """
+def page_of(data: ReportData, live: Live | None = None) -> Page:
+    """Matplotlib's settings are global, so only one thread at a time may call this."""
     stages = work.stages_of(data)
     slow = stragglers(stages)
     with drawing.style():
@@ -58,17 +48,18 @@ def page_of(data: ReportData, listed: Sequence[ListedRun] | None = None) -> Page
             model.section(data),
             *map(daily.section, data.lines),
         ]
-    is_live = listed is not None
-    if listed is None:
-        listed = [_listed(run, data) for run in data.recent_runs()]
+    listed = live.listed if live else [_listed(run, data) for run in data.recent_runs()]
     verdict = verdict_on(data, slow)
     shown = [each for each in sections if each]
-    return _page(verdict, data=data, sections=shown, listed=listed, is_live=is_live)
+    html = render("page.html", verdict=verdict, data=data, sections=shown, listed=listed, live=live)
+    return Page(verdict, html)
 
 
-def notice(verdict: Verdict, listed: Sequence[ListedRun]) -> Page:
+def notice(verdict: Verdict, live: Live) -> bytes:
     """What Airflow shows when there is no store to read."""
-    return _page(verdict, data=None, sections=[], listed=listed, is_live=True)
+    return render(
+        "page.html", verdict=verdict, data=None, sections=[], listed=live.listed, live=live
+    )
 
 
 def leave_report(store: Store, run: RunRecord) -> str:
@@ -80,11 +71,4 @@ def leave_report(store: Store, run: RunRecord) -> str:
 
 def _listed(run: RunRecord, data: ReportData) -> ListedRun:
     is_shown = data.run is not None and data.run.id == run.id
-    return ListedRun(run.started_by, run.id, run.steps[0].started, run.state, is_shown)
-
-
-def _page(verdict: Verdict, **values: Any) -> Page:
-    template = TEMPLATES.get_template("page.html")
-    html = template.render(verdict=verdict, now=datetime.now(UTC), **values)
-    # A file's name may hold bytes that are not UTF-8.
-    return Page(verdict, html.encode(errors="replace"))
+    return ListedRun(run.started_by, run.id, run.started, run.state, is_shown)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from criteo_airflow.manifests.runs import RunRecord, Step
+from criteo_airflow.manifests.runs import MARKED_SUCCESS, RunRecord, Step
 from criteo_airflow.report.figures import counted, moment
 from criteo_airflow.report.loading import ReportData
 from criteo_airflow.report.model import name_of
@@ -70,7 +70,10 @@ def _without_new_output(data: ReportData) -> Verdict | None:
             where = failure.name if failure.name.startswith("after ") else f"at {failure.name}"
             return Verdict("bad", "Failed", f"The run stopped {where}.", failure.note)
         if run.state == "running":
-            return _still_running(run)
+            return _still_running(run, data.airflow_state)
+        if run.last_step == MARKED_SUCCESS:
+            headline = "The run was marked as a success in Airflow before it had finished."
+            return Verdict("warn", "Succeeded", headline)
         if job := run.result.get("job"):
             reason = (
                 "Once all four jobs have run, `criteo preprocess` with the same flags checks and "
@@ -91,17 +94,19 @@ def _without_new_output(data: ReportData) -> Verdict | None:
     return Verdict("idle", "Empty", "Nothing has run in this store yet.")
 
 
-def _still_running(run: RunRecord) -> Verdict:
+def _still_running(run: RunRecord, airflow_state: str | None) -> Verdict:
     step = max(run.steps, key=lambda each: each.updated)
     where = {
         "running": f"is at {step.name}",
         "waiting": f"is waiting at {step.name}",
         "retrying": f"will try {step.name} again",
     }.get(step.state, f"has got past {step.name}")
+    note = step.note if step.state in ("waiting", "retrying") else ""
+    if airflow_state:
+        return Verdict("idle", airflow_state.capitalize(), f"The run {where}.", note)
     reason = (
-        f"{step.note if step.state in ('waiting', 'retrying') else ''} It last moved at "
-        f"{moment(run.last_moved)}. If it is no longer running, it was stopped from outside: "
-        "start it again, and finished work is kept."
+        f"{note} It last moved at {moment(run.last_moved)}. If it is no longer running, it was "
+        "stopped from outside: start it again, and finished work is kept."
     )
     return Verdict("idle", "Unfinished", f"The run {where}.", reason.strip())
 
@@ -112,6 +117,9 @@ def _finished(data: ReportData, scores: list[Score]) -> Verdict:
     status = "Succeeded" if data.run and not data.run.command else "Finished"
     if (day := data.day) and day.model:
         fate = "promoted" if day.promoted else "not promoted"
+        if any(day.model in line.rolled_back for line in data.lines):
+            headline = f"{checked}The model of day {day.number} has been rolled back."
+            return Verdict("warn", status, headline, day.verdict)
         headline = f"{checked}The model of day {day.number} was {fate}."
         return Verdict("good" if day.promoted else "warn", status, headline, day.verdict)
     if not scores:

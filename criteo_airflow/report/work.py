@@ -31,7 +31,22 @@ MOST_STRAGGLERS = 200
 
 
 def stages_of(data: ReportData) -> dict[str, Work]:
-    """The stages that have finished, in their order."""
+    """The stages that have finished, in their order. What the run has reused cost it nothing."""
+    stages = _as_measured(data)
+    if run := data.checked_by:
+        for name, days in (("download", data.fetched), ("rebalance", data.parsed)):
+            if name in stages and any(day.created < run.started for day in days):
+                stages[name] = sum((day.work for day in days if day.created >= run.started), Work())
+        is_old = data.dataset and data.dataset.created < run.started
+        stages |= {
+            name: Work() for name in stages if run.has_reused(name) or (is_old and name != "train")
+        }
+    if data.run and data.model and data.model.created < data.run.started:
+        stages["train"] = Work()
+    return stages
+
+
+def _as_measured(data: ReportData) -> dict[str, Work]:
     stages = {"download": sum((day.work for day in data.fetched), Work())}
     if dataset := data.dataset:
         stages |= dataset.stages | {"reshard": dataset.work}
@@ -60,10 +75,11 @@ def section(data: ReportData, stages: dict[str, Work], slow: list[Straggler]) ->
     if not stages:
         return None
     seconds = {name: work.seconds for name, work in stages.items()}
-    speeds = {name: work.rows / work.seconds for name, work in stages.items() if work.rows}
-    sizes = {name: work.size for name, work in stages.items()}
+    own = {name: work for name, work in stages.items() if work.seconds}
+    speeds = {name: work.rows / work.seconds for name, work in own.items() if work.rows}
+    sizes = {name: work.size for name, work in own.items()}
     bars: list[tuple[Mapping[str, float], Words, str, str]] = [
-        (seconds, duration, "Time per stage", "As measured when its output was made."),
+        (seconds, _time, "Time per stage", "Without the time that it was queued."),
         (speeds, short, "Rows per second", "Over the whole stage, with all its workers."),
         (sizes, size, "Bytes written", "Intermediate files count, even once cleaned."),
     ]
@@ -78,9 +94,23 @@ def section(data: ReportData, stages: dict[str, Work], slow: list[Straggler]) ->
         charts.append(_shard_sizes(data.dataset))
     if data.run:
         charts.append(_timeline(data.run))
-    longest, total = max(stages, key=seconds.__getitem__), sum(seconds.values())
+    return Section("Work", _lead(data, seconds), charts, [_slow_tasks(slow)] if slow else [])
+
+
+def _time(seconds: float) -> str:
+    return duration(seconds) if seconds else "reused"
+
+
+def _lead(data: ReportData, seconds: dict[str, float]) -> str:
+    longest, total = max(seconds, key=seconds.__getitem__), sum(seconds.values())
+    if not total:
+        return "Every stage was reused: the store had its result already."
     lead = f"The stages took {duration(total)}, {seconds[longest] / total:.0%} of it in {longest}."
-    return Section("Work", lead, charts, [_slow_tasks(slow)] if slow else [])
+    if reused := [name for name, each in seconds.items() if not each]:
+        lead += f" These were reused, as the store had their results: {', '.join(reused)}."
+    if data.checked_by and data.checked_by is not data.run:
+        lead += f" The data set's stages are those of an earlier run, {data.checked_by.id}."
+    return lead
 
 
 def _dots(rows: Mapping[str, Sequence[float]]) -> Axes:

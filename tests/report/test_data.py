@@ -129,7 +129,7 @@ def test_file_names_and_rejected_lines_stay_text(tmp_path):
     assert "Rows out 20 Rows in 21" in page.text and "1 row could not be read" in page.text
 
     command("clean", "--store", store)
-    assert "until `criteo clean`" in report(store).text
+    assert "until criteo clean " in report(store).text
 
 
 def test_rows_past_the_limit_are_accounted_for(source, store):

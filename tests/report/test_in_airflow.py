@@ -55,9 +55,7 @@ def tab(browser, airflow):
     tab = browser.new_page(viewport={"width": 1500, "height": 900}, locale="en-US")
     tab.set_default_timeout(PATIENCE_MS)
     tab.goto(airflow.url)
-    tab.locator("input[name=username]").fill(airflow.login["username"])
-    tab.locator("input[name=password]").fill(airflow.login["password"])
-    tab.get_by_role("button", name="Sign in").click()
+    sign_in(tab, airflow)
     tab.get_by_role("link", name="Criteo", exact=True).click()
     return tab
 
@@ -76,6 +74,17 @@ def run(airflow, tab):
     run = DagRun(airflow, "criteo_snapshot", listed["dag_run_id"])
     assert run.finish() == "success"
     return run
+
+
+def sign_in(tab, airflow):
+    tab.locator("input[name=username]").fill(airflow.login["username"])
+    tab.locator("input[name=password]").fill(airflow.login["password"])
+    tab.get_by_role("button", name="Sign in").click()
+
+
+def report_tab(airflow, tab, run):
+    tab.goto(f"{airflow.url}/dags/{run.dag_id}/runs/{run.id}/plugin/criteo-dag-run")
+    return framed(tab)
 
 
 def framed(tab):
@@ -107,6 +116,9 @@ def test_a_task_leads_to_its_runs_report(airflow, tab, run):
     left = Page(Path(airflow.login["store"], record.folder, "report.html").read_text())
     assert left.charts == Page(get(airflow, path_of(run)).text).charts
     expect(page.locator("svg")).to_have_count(len(left.charts))
+    expect(page.locator(".places")).to_contain_text(record.result["model_dir"])
+    # Airflow's header names this run, so no link may lead to another page.
+    expect(page.get_by_role("link")).to_have_count(0)
 
 
 @pytest.mark.parametrize(("scheme", "width"), [("light", 1300), ("dark", 1300), ("dark", 360)])
@@ -137,15 +149,20 @@ def lightness(colour):
     return sum(map(int, re.findall(r"\d+", colour))) / (3 * 255)
 
 
-def test_the_page_follows_airflows_own_theme(airflow, tab, run):
-    tab.emulate_media(color_scheme="null")
+def test_the_page_follows_airflows_theme_and_not_the_systems(airflow, tab, run):
+    tab.emulate_media(color_scheme="light")
     tab.evaluate("localStorage.setItem('theme', 'dark')")
-    tab.goto(f"{airflow.url}/dags/criteo_snapshot/runs/{run.id}/plugin/criteo-dag-run")
-    expect(framed(tab).locator("h1")).to_contain_text(
-        "Row counts, file sizes and sampled rows passed their checks."
-    )
-    paper = framed(tab).locator("html").evaluate("page => getComputedStyle(page).backgroundColor")
-    assert lightness(paper) < 0.5
+    paper = report_tab(airflow, tab, run).locator("html")
+    expect(paper).to_have_css("background-color", "rgb(16, 22, 31)")
+    tab.evaluate("localStorage.setItem('theme', 'light')")
+    expect(paper).to_have_css("background-color", "rgb(255, 255, 255)")
+
+
+def test_a_signed_out_visitor_signs_in_and_gets_the_page(airflow, browser, run):
+    with browser.new_page() as visitor:
+        visitor.goto(f"{airflow.url}/criteo{path_of(run)}")
+        sign_in(visitor, airflow)
+        expect(visitor.locator(".status")).to_contain_text("Succeeded")
 
 
 def test_the_routes_need_the_login(airflow, run):
@@ -203,6 +220,38 @@ def test_a_failed_run_in_a_bucket_is_listed_with_its_reason(
     expect(page.locator("h1")).to_contain_text(
         "Row counts, file sizes and sampled rows passed their checks."
     )
+
+
+def test_the_report_has_airflows_state_after_clearing_and_marking(airflow, tab, run):
+    store = airflow.login["store"]
+    (record,) = RunRecord.all(Store(store))
+    airflow.call("PATCH", "dags/criteo_snapshot", is_paused=True)
+    run.clear("apply")
+    page = report_tab(airflow, tab, run)
+    expect(page.locator(".status")).to_have_text("Queued")
+    expect(page.locator("h1")).to_have_text("The run is waiting at apply.")
+
+    airflow.call("PATCH", run.path, state="failed")
+    page = report_tab(airflow, tab, run)
+    expect(page.locator(".status")).to_have_text("Failed")
+    expect(page.locator("h1")).to_have_text("The run stopped after vocab_sensor.")
+    left = Path(store, record.folder, "report.html")
+    eventually(lambda: "was marked as failed" in left.read_text())
+
+    run.clear("apply")
+    airflow.call("PATCH", run.path, state="success")
+    assert "marked as a success" in get(airflow, path_of(run)).text
+    eventually(lambda: "marked as a success" in left.read_text())
+
+    run.clear("apply")
+    airflow.call("PATCH", "dags/criteo_snapshot", is_paused=False)
+    assert run.finish() == "success"
+    assert "These were reused" in get(airflow, path_of(run)).text
+    assert "marked" not in Page(left.read_text()).text
+    log = airflow.call(
+        "GET", f"{run.path}/taskInstances/apply/logs/{run.task('apply')['try_number']}"
+    )
+    assert "apply: reused" in str(log)
 
 
 def test_loading_the_plugin_imports_nothing_of_ours(tmp_path):

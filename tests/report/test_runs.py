@@ -1,5 +1,6 @@
 """The report of a DAG run or a command, wherever it has got to."""
 
+import re
 import shutil
 from datetime import UTC, datetime, timedelta
 
@@ -9,6 +10,8 @@ from criteo_airflow.airflow.reporting import report_if_over
 from criteo_airflow.manifests.runs import RunRecord, Step, run_id_of
 from criteo_airflow.pipeline.commands import run_one_job
 from criteo_airflow.pipeline.planning import make_plan
+from criteo_airflow.report.loading import latest
+from criteo_airflow.report.work import stages_of
 from criteo_airflow.settings import Settings
 from criteo_airflow.storage.store import Store
 from tests.report.pages import MARKUP, Page, command, report
@@ -97,6 +100,45 @@ def test_a_command_that_left_no_record_after_a_dag_run_is_still_reported(source,
         shutil.rmtree(folder)
     page = report(store)
     assert page.result["run"] is None and f"Data set {newer}" in page.text
+
+
+def test_it_names_the_source_and_where_the_data_set_lies(source, store):
+    (folder,) = store.glob("criteo_balanced/*")
+    assert f"Source {source} Data set {folder} " in report(store).text
+
+
+def test_a_failed_run_shows_nothing_that_a_later_run_made(source, tmp_path):
+    store, days = tmp_path / "store", shutil.copytree(source, tmp_path / "days")
+    failed = RunRecord(id="2020", command="criteo preprocess", last_step="publish")
+    make_plan(Settings.load({"source": str(days), "store": str(store)})).write(
+        Store(str(store)), failed.plan_path
+    )
+    failed.stopped_by(OSError(), "The disk is full.").save(Store(str(store)))
+    command("preprocess", "--source", days, "--store", store)
+    page = report(store, "--run", failed.id)
+    assert "No day has been parsed" in page.text and "18,000" not in page.text
+
+
+def test_the_time_of_a_reused_stage_is_not_this_runs(source, store):
+    again = ["preprocess", "--source", source, "--store", store, "--train-shards", 5]
+    command(*again)
+    page = report(store)
+    assert "Every stage was reused" in page.text and "Task times" not in page.charts
+    command(*again, "--seed", 5)
+    assert re.search(r"were reused, [^.]* rebalance, vocab\.", report(store).text)
+
+
+def test_only_the_days_that_a_run_parsed_count_as_its_work(source, tmp_path):
+    store = tmp_path / "store"
+    for days in ("0-1", "0-2"):
+        command("preprocess", "--source", source, "--store", store, "--days", days)
+    assert stages_of(latest(Store(str(store))))["rebalance"].rows == 6000
+
+
+def test_commands_in_messages_are_shown_as_code(store, record):
+    record(BEFORE_SENSOR, "vocab_sensor", note=f"Run `criteo verify {MARKUP}` now.")
+    page = report(store)
+    assert f"Run criteo verify {MARKUP} now." in page.text and not page.has("img")
 
 
 def test_a_failed_command_shows_its_reason(source, store):
