@@ -15,7 +15,7 @@ from fastapi import Depends, FastAPI, HTTPException, Request
 from fastapi.responses import HTMLResponse, RedirectResponse, Response
 from sqlalchemy import select
 
-from criteo_airflow.airflow.run_state import RunState
+from criteo_airflow.airflow.run_state import UNFINISHED, RunState
 from criteo_airflow.airflow.tracking import opened_store
 from criteo_airflow.errors import CriteoError
 from criteo_airflow.manifests.runs import RunRecord, run_id_of
@@ -130,7 +130,7 @@ def _run_page(run: Any, live: Live) -> HTMLResponse:
         if record and (record := state.correct(record)).steps:
             return page_of(replace(of_run(store, record), airflow_state=state.state), live).html
         status = _state_of(run).capitalize()
-        if run.state in ("queued", "running"):
+        if run.state in UNFINISHED:
             return notice(Verdict("idle", status, "The run has not got going yet."), live)
         reason = (
             f"{store.url} has no record of this run. It may have been ended by hand before its "

@@ -16,7 +16,8 @@ ENDED = {
     "skipped": {"skipped", "running"},
     "failed": {"failed", "running"},
 }
-NOT_RUNNING = {None, "success", "skipped", "upstream_failed", "removed"}
+FINISHED = {"success", "failed", "skipped", "upstream_failed", "removed"}
+UNFINISHED = ("queued", "running")  # of a run
 CLEARED = "The task was cleared, and has not started again."
 TASK_FAILED = "The task was marked as failed, or ended without recording why. See its log."
 RUN_FAILED = (
@@ -44,6 +45,10 @@ class RunState:
             if record.state != "succeeded":
                 marked = self._step(MARKED_SUCCESS, state="done")
                 return _with(record.model_copy(update={"last_step": marked.name}), marked)
+        pending = [name for name, states in self.tasks.items() if states - FINISHED]
+        if self.state in UNFINISHED and record.state == "succeeded" and pending:
+            # A mapped task leaves no step, and neither does one that a copy of the DAG has added.
+            return _with(record, self._step(pending[0], state="running"))
         return record
 
     def _steps(self, record: RunRecord) -> list[Step]:
@@ -55,10 +60,10 @@ class RunState:
                 steps.append(step)
             elif "failed" in states:
                 steps.append(self._failed(step.name, step.note if step.error else TASK_FAILED))
-            elif step.state not in ENDED and states - NOT_RUNNING:
+            elif step.state not in ENDED and states - FINISHED - {None}:
                 steps.append(step)
             elif states - {"success"}:
-                if self.state in ("queued", "running"):
+                if self.state in UNFINISHED:
                     steps.append(self._step(step.name, state="waiting", note=CLEARED))
                 break
         return steps
