@@ -64,6 +64,11 @@ def _check_training(settings: Settings) -> None:
     if settings.algorithm_image:
         if settings.launcher != "sagemaker":
             raise CriteoError("--algorithm-image needs --launcher sagemaker.")
+        if settings.format == "torchrec":
+            raise CriteoError(
+                "--algorithm-image needs a folder for each split, which --format torchrec does "
+                "not have. Choose another format."
+            )
     elif settings.training_instance_count > 1:
         raise CriteoError(
             "This project's models train on one instance, with all of its GPUs. Choose a larger "

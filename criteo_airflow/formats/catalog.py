@@ -1,26 +1,29 @@
 """One record for each output format. Arrow and Numba are imported only to encode or decode."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, BinaryIO, Protocol
+from typing import Any, Protocol
 
+from criteo_airflow.formats import npy
 from criteo_airflow.formats.layout import GROUP_ROWS, Blocks, FileColumns, Piece
 from criteo_airflow.schema import Batch
 from criteo_airflow.settings.data import Format
 
 
 class Codec(Protocol):
-    def encode(self, blocks: Blocks, columns: FileColumns) -> Iterator[Any]:
-        """Yields the bytes of one file."""
+    """`file` is an opened shard: a binary file, or a list of them if the format has `arrays`."""
 
-    def decode(self, file: BinaryIO, columns: FileColumns) -> Iterator[Batch]:
+    def encode(self, blocks: Blocks, columns: FileColumns) -> Iterator[Any]:
+        """Yields the bytes of one shard, for each of its files in turn."""
+
+    def decode(self, file: Any, /, columns: FileColumns) -> Iterator[Batch]:
         """Yields every row of a file, and checks all that the format lets it check."""
 
-    def pieces(self, file: BinaryIO, columns: FileColumns) -> Iterator[Piece]:
+    def pieces(self, file: Any, /, columns: FileColumns) -> Iterator[Piece]:
         """The same rows for training, from a file whose checksum has matched."""
 
-    def sample(self, file: BinaryIO, start: int, columns: FileColumns) -> Batch:
+    def sample(self, file: Any, /, start: int, columns: FileColumns) -> Batch:
         """Returns some rows from about the byte `start` on."""
 
 
@@ -35,9 +38,11 @@ class OutputFormat:
     cpu_ns_per_row: int  # of the reshard stage
     block_rows: int = 2_000  # how many rows are encoded at a time
     is_binary: bool = False
+    arrays: tuple[str, ...] = ()  # if a shard is one file for each of these
+    headers: Callable[[int, FileColumns], Iterable[bytes]] = lambda rows, columns: ()
 
     def encode(self, blocks: Blocks, columns: FileColumns) -> Iterator[Any]:
-        """Yields the bytes of one file. It may overwrite the blocks' dense features."""
+        """Yields what follows the `headers`. It may overwrite the blocks' dense features."""
         from criteo_airflow.formats.floats import with_floats
 
         blocks = with_floats(blocks, columns) if self.is_binary else blocks
@@ -121,5 +126,16 @@ FORMATS: dict[Format, OutputFormat] = {
         bytes_per_history_column=4,
         cpu_ns_per_row=420,
         is_binary=True,
+    ),
+    "torchrec": OutputFormat(
+        suffix=".npy",
+        content_type="application/x-npy",
+        codec=lambda: npy,
+        bytes_per_row=160,
+        bytes_per_history_column=4,
+        cpu_ns_per_row=250,
+        is_binary=True,
+        arrays=("dense", "sparse", "labels"),
+        headers=npy.headers,
     ),
 }

@@ -85,7 +85,7 @@ def _by_token(counts: Counts) -> NDArray[np.generic]:
 
 
 def _blocks_in(store: Store, dataset: DatasetManifest) -> Iterator[Block]:
-    for shard in dataset.stored_files():
+    for shard in dataset.shards:
         for batch in read_shard(store, dataset, shard):
             dense = np.ascontiguousarray(batch.dense[:, : len(DENSE_NAMES)].T)
             yield [batch.labels.astype(np.uint32), *dense.view(np.uint32)]

@@ -28,13 +28,16 @@ class Findings(TaskResult):
 @dataclass(frozen=True)
 class Checker(Shared):
     store: Store
-    dataset: DatasetManifest | None  # if the files are its shards
+    dataset: DatasetManifest | None  # if the items are its shards, and not plain files
 
-    def check(self, files: list[StoredFile], sizes: dict[str, int]) -> Findings:
-        wrong_rows = None
+    def files_of(self, items: list[StoredFile]) -> list[StoredFile]:
+        return self.dataset.files_of(*items) if self.dataset else items
+
+    def check(self, items: list[StoredFile], sizes: dict[str, int]) -> Findings:
+        files, wrong_rows = self.files_of(items), None
         if self.dataset and all(sizes.get(file.path) == file.size for file in files):
             try:  # reading the rows takes the checksums too
-                self.store.map(partial(check_shard, self.store, self.dataset), files, size_of)
+                self.store.map(partial(check_shard, self.store, self.dataset), items, size_of)
                 return Findings(files=[], rows=0, damage={})
             except Damaged as error:
                 wrong_rows = str(error)
@@ -64,11 +67,11 @@ def _tasks(store: Store, kind: type[Manifest], key: str) -> tuple[str, list[Task
     if manifest is None or not (files := manifest.stored_files()):
         return folder, []
     checker = Checker(store, manifest if isinstance(manifest, DatasetManifest) else None)
-    sizes = store.sizes(folder)
+    sizes, items = store.sizes(folder), checker.dataset.shards if checker.dataset else files
 
     def task(number: int, own: list[StoredFile]) -> Task:
-        present = {file.path: sizes[file.path] for file in own if file.path in sizes}
+        present = {f.path: sizes[f.path] for f in checker.files_of(own) if f.path in sizes}
         return Task(f"{number:05}", sum(present.values()), partial(checker.check, own, present))
 
-    cuts = groups(len(files), sizes=list(map(size_of, files)))
-    return folder, [task(number, files[cut]) for number, cut in enumerate(cuts)]
+    cuts = groups(len(items), sizes=list(map(size_of, items)))
+    return folder, [task(number, items[cut]) for number, cut in enumerate(cuts)]

@@ -73,6 +73,8 @@ class DatasetManifest(Manifest):
     leaks: dict[str, str] = Field(
         default_factory=dict
     )  # features that give the label away, and how
+    # A shard that has several files has a pattern as its path, by which they are listed here.
+    shard_files: dict[str, list[StoredFile]] = Field(default_factory=dict)
 
     @property
     def splits(self) -> dict[SplitName, Split]:
@@ -134,8 +136,31 @@ class DatasetManifest(Manifest):
             found[NAMED_LEAKS:] = [f"These give the label away too: {', '.join(map(repr, more))}."]
         return found
 
-    def stored_files(self) -> list[StoredFile]:
+    @property
+    def shards(self) -> list[StoredFile]:
         return [shard for split in self.splits.values() for shard in split.shards]
+
+    def files_of(self, *shards: StoredFile) -> list[StoredFile]:
+        return [file for shard in shards for file in self.shard_files.get(shard.path, [shard])]
+
+    def stored_files(self) -> list[StoredFile]:
+        return self.files_of(*self.shards)
+
+    @property
+    def has_globs(self) -> bool:
+        """TorchRec wants one folder of numbered days, where no glob tells the splits apart."""
+        return self.format != "torchrec"
+
+    def locations(self, store: Store) -> dict[str, str]:
+        """Where each split's files are."""
+        if self.has_globs:
+            return {f"{name}_glob": self.glob(store, name) for name in self.splits}
+        found, first = {"data_dir": store.address(self.folder)}, 0
+        for name, split in self.splits.items():
+            last = first + len(split.shards) - 1
+            found[f"{name}_files"] = " to ".join(f"day_{n}_*.npy" for n in sorted({first, last}))
+            first = last + 1
+        return found
 
     def glob(self, store: Store, split: SplitName) -> str:
         """Escaped so that Python, TensorFlow and Polars all take the store's path literally."""
@@ -152,7 +177,7 @@ class DatasetManifest(Manifest):
         return {
             "dataset": self.key,
             "vocab_dir": store.address(VocabularyManifest.files_folder(self.vocabulary)),
-            **{f"{name}_glob": self.glob(store, name) for name in self.splits},
+            **self.locations(store),
             **{f"{name}_rows": split.rows for name, split in self.splits.items()},
             "bad_rows": self.bad_rows,
             **(sampling if self.keep_negatives < 1 else {}),

@@ -14,7 +14,7 @@ from criteo_airflow.manifests.dataset import SplitName
 from criteo_airflow.manifests.history import History
 from criteo_airflow.schema import Feature, Schema, as_json
 from criteo_airflow.settings import Settings
-from criteo_airflow.settings.data import DEFAULT_MIN_COUNT, Engine, Format, Recipe
+from criteo_airflow.settings.data import DEFAULT_MIN_COUNT, DENSE_SHIFTS, Engine, Format, Recipe
 from criteo_airflow.settings.history import history_features
 from criteo_airflow.storage.keys import Keyed, Record, key_of
 from criteo_airflow.storage.records import Versioned
@@ -121,6 +121,7 @@ class ExchangePlan(Keyed):
     history: History | None = None
     keep_negatives: float = 1.0  # of the training split
     validation: SplitPlan | None = None
+    dense_shift: int = 0
 
     @property
     def splits(self) -> dict[SplitName, SplitPlan]:
@@ -233,10 +234,10 @@ def plan_snapshot(
         )
     keys = [day.key for day in days]
     train, validation, test = keys[:trained], keys[trained:-test_days], keys[-test_days:]
-    is_reference = settings.recipe == "reference"
+    is_reference = settings.recipe != "default"
     vocabulary = VocabularyPlan(
         days=keys if is_reference else train,
-        recipe=settings.recipe,
+        recipe="reference" if is_reference else "default",
         modulus=settings.max_vocab_size,
         min_count=1 if is_reference else settings.min_count or DEFAULT_MIN_COUNT,
         engine=settings.engine,
@@ -310,11 +311,13 @@ def _plan(
         seed=settings.seed,
         history=history,
         keep_negatives=settings.keep_negatives,
+        dense_shift=DENSE_SHIFTS[settings.recipe],
     )
     dataset = DatasetPlan(
         exchange=exchange.key,
         train_shards=settings.train_shards,
-        test_shards=settings.test_shards,
+        # TorchRec's loader halves only the first test file into validation and test rows.
+        test_shards=settings.test_shards or (1 if settings.format == "torchrec" else None),
         format=settings.format,
     )
     places = {"source": without_secrets(settings.source), "store": Store.of(settings).url}

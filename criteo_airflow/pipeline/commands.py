@@ -16,6 +16,7 @@ from criteo_airflow.pipeline.planning import complete_plan, make_plan
 from criteo_airflow.pipeline.publishing import publish_dataset
 from criteo_airflow.pipeline.recording import PLAN, CommandRun, recorded
 from criteo_airflow.settings import Settings
+from criteo_airflow.settings.data import NO_SHIFT_IN_TFT
 from criteo_airflow.stages.checks import check_output, check_vocabulary
 from criteo_airflow.stages.downloads import is_left_to_workers
 from criteo_airflow.stages.fetch import fetch_days
@@ -89,6 +90,8 @@ def transform_fn(store: Store, dataset: str | None, vocabulary: str | None) -> d
         with run.step(PLAN):
             if not (key := vocabulary):
                 chosen = select_dataset(store, dataset)
+                if chosen.recipe == "torchrec":
+                    raise CriteoError(f"{NO_SHIFT_IN_TFT}. Choose another data set with --dataset.")
                 warn_of_history(chosen.history)
                 key, run.result = chosen.vocabulary, {"dataset": chosen.key}
             if not (found := VocabularyManifest.find(store, key)):

@@ -93,7 +93,7 @@ def _dataset(
     return DatasetManifest(
         key=plan.dataset.key,
         format=plan.dataset.format,
-        recipe=plan.vocabulary.recipe,
+        recipe=plan.settings.recipe,
         modulus=plan.vocabulary.modulus,
         min_count=plan.vocabulary.min_count,
         seed=plan.exchange.seed,

@@ -76,7 +76,7 @@ def collect(settings: Settings, job: Job, not_honoured: list[str]) -> dict[str, 
         log.warning("Warning: %s", warning)
     if dataset := DatasetManifest.find(store, job.dataset):  # whose sensor has logged its own
         result["warnings"] += dataset.warnings
-    if settings.preset:
+    if settings.is_garden_preset:
         figures = published.beside_published(select_dataset(store, job.dataset), model.metrics.auc)
         log.info("%s", published.as_table(figures))
         result["published"] = figures

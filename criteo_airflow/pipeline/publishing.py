@@ -19,7 +19,7 @@ def publish_dataset(plan: Plan) -> dict[str, Any]:
     dataset = DatasetManifest.get(store, plan.dataset.key)
     pointers.point_at(store, dataset, plan.settings.name)
     result = dataset.summary(store)
-    if dataset.row_schema.is_criteo:
+    if dataset.row_schema.is_criteo and dataset.has_globs:
         result["model_garden_yaml"] = write_garden_yaml(store, dataset)
     if left_out := left_out_of(plan.settings):
         result["left_out"] = left_out

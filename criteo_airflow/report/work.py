@@ -145,7 +145,7 @@ def _task_times(stages: dict[str, Work], slow: list[Straggler]) -> Chart:
 def _shard_sizes(dataset: DatasetManifest) -> Chart:
     sizes = {name: [shard.size for shard in split.shards] for name, split in dataset.splits.items()}
     axes = _dots({name: each for name, each in sizes.items() if each})
-    axes.set_xlim(0, 1.1 * max(shard.size for shard in dataset.stored_files()))
+    axes.set_xlim(0, 1.1 * max(shard.size for shard in dataset.shards))
     scale(axes.xaxis, lambda value: size(value) if value else "0", most=4)
     train = sizes["train"]
     span = " to ".join(dict.fromkeys(map(size, (min(train), max(train)))))

@@ -15,9 +15,13 @@ BUILT_IN_SCHEMA = "criteo"
 GENERATED, TERABYTE = "generated", "terabyte"
 DEFAULT_MIN_COUNT = 2
 
-Recipe = Literal["default", "reference"]
+Recipe = Literal["default", "reference", "torchrec"]
 Engine = Literal["numba", "tft"]
-Format = Literal["tsv", "parquet", "tfrecord", "csv", "libsvm", "sagemaker"]
+Format = Literal["tsv", "parquet", "tfrecord", "csv", "libsvm", "sagemaker", "torchrec"]
+# A recipe's dense features are log(x + 1 + shift), and 0 where that would be less.
+DENSE_SHIFTS: dict[Recipe, int] = {"default": 0, "reference": 0, "torchrec": 2}
+
+NO_SHIFT_IN_TFT = "A transform_fn gives log(x + 1), so it does not fit --recipe torchrec"
 
 # gcsfs's options for signing in. With None, it looks for application default credentials.
 Credentials = Mapping[str, Any] | None
@@ -147,7 +151,8 @@ class DatasetSettings(Group):
     recipe: Recipe = Field(
         "default",
         description="'default' counts training days only and maps rare and unknown tokens to id "
-        "0. 'reference' reproduces the Model Garden's preprocessing.",
+        "0. 'reference' reproduces the Model Garden's preprocessing. 'torchrec' is that with "
+        "MLPerf's ln(x + 3) for the dense features.",
     )
     max_vocab_size: int = Field(
         5_000_000,
@@ -171,14 +176,14 @@ class DatasetSettings(Group):
     format: Format = Field(
         "tsv",
         description="The output's file format: 'tsv' for the Model Garden, 'parquet' for PyTorch, "
-        "Merlin and Spark, 'tfrecord' for tf.data, and 'csv', 'libsvm' or 'sagemaker' "
-        "(RecordIO-protobuf) for SageMaker's algorithms.",
+        "Merlin and Spark, 'tfrecord' for tf.data, 'torchrec' for TorchRec's Criteo loader, and "
+        "'csv', 'libsvm' or 'sagemaker' (RecordIO-protobuf) for SageMaker's algorithms.",
     )
 
     @model_validator(mode="after")
     def _reference_keeps_every_token(self) -> Self:
-        if self.recipe == "reference" and self.min_count is not None:
-            raise ValueError("--recipe reference keeps every token; leave out --min-count")
+        if self.recipe != "default" and self.min_count is not None:
+            raise ValueError(f"--recipe {self.recipe} keeps every token; leave out --min-count")
         return self
 
 
@@ -198,6 +203,12 @@ class EngineSettings(Group):
             raise ValueError("--engine tft works only with --runner local; leave out one of them")
         return self
 
+    @model_validator(mode="after")
+    def _transform_fn_has_no_shift(self) -> Self:
+        if self.transform_fn and getattr(self, "recipe", None) == "torchrec":
+            raise ValueError(f"{NO_SHIFT_IN_TFT}; leave out one of them")
+        return self
+
 
 PRESETS: dict[str, dict[str, Any]] = {
     # The model's shape and schedule are in criteo_airflow/integrations/model_garden/published.py.
@@ -209,15 +220,30 @@ PRESETS: dict[str, dict[str, Any]] = {
         "train_shards": 8192,
         "test_shards": 1024,
     },
+    # TorchRec's DLRM example reads days 0 to 22 as training rows, and cuts day 23 in half itself.
+    "torchrec-terabyte": {
+        "format": "torchrec",
+        "recipe": "torchrec",
+        "max_vocab_size": 40_000_000,
+        "test_days": 1,
+        "train_shards": 23,
+        "test_shards": 1,
+        "train": False,
+    },
 }
 
 
 class PresetSettings(Group):
-    preset: Literal["model-garden-terabyte"] | None = Field(
+    preset: Literal["model-garden-terabyte", "torchrec-terabyte"] | None = Field(
         None,
-        description="Sets the recipe, shards, model shape and schedule of the Model Garden's "
-        "published result. Other flags win over it.",
+        description="'model-garden-terabyte' sets the recipe, shards, model shape and schedule of "
+        "the Model Garden's published result. 'torchrec-terabyte' writes the 24 days of TorchRec's "
+        "DLRM example, and trains nothing. Other flags win over a preset.",
     )
+
+    @property
+    def is_garden_preset(self) -> bool:
+        return self.preset == "model-garden-terabyte"
 
     @classmethod
     def _implied_by(cls, values: Mapping[str, Any]) -> Mapping[str, Any]:

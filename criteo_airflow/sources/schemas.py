@@ -56,7 +56,7 @@ def _refuse_criteo_only(settings: Settings) -> None:
     chosen = {
         f"--source {settings.source}": settings.source in (GENERATED, TERABYTE),
         f"--preset {settings.preset}": settings.preset is not None,
-        "--recipe reference": settings.recipe == "reference",
+        f"--recipe {settings.recipe}": settings.recipe != "default",
         "--engine tft": settings.engine == "tft",
         "--transform-fn": settings.transform_fn,
         "--trainer stock": settings.trainer == "stock",

@@ -37,8 +37,8 @@ def check_output(store: Store, key: str, *, everything: bool = False, threads: i
     whole: list[StoredFile] = []
     summed: list[StoredFile] = []
     places: list[tuple[StoredFile, float]] = []
+    check_listing(store, dataset, sizes)
     for split in dataset.splits:
-        _check_split(store, dataset, split, sizes)
         shards = dataset.split(split).shards
         size = sum(shard.size for shard in shards)
         if everything or size <= WHOLE_BYTES:
@@ -53,7 +53,7 @@ def check_output(store: Store, key: str, *, everything: bool = False, threads: i
         where = f"{store.address(place[0].path)}, in the sample from {place[1]:.0%} of it,"
         return _check_rows(where, dataset, [sample_shard(store, dataset, *place)])
 
-    check_each(store, summed, sizes, threads)
+    check_each(store, dataset.files_of(*summed), sizes, threads)
     parsed = sum(store.map(partial(check_shard, store, dataset), whole, size_of, threads))
     sample_bytes = 4 * GROUP_ROWS * len(dataset.column_names)
     sample_bytes = sample_bytes if dataset.format == "parquet" else 4 * SAMPLE_BYTES
@@ -68,7 +68,7 @@ def check_output(store: Store, key: str, *, everything: bool = False, threads: i
         + f"{dataset.test.rows:,} test rows out + "
         + (f"{left_out:,} non-clicks left out + " if left_out else "")
         + f"{bad_rows:,} set aside; checked the sizes of all "
-        f"{len(dataset.stored_files()):,} shards, the checksums of {len(whole) + len(summed):,}, "
+        f"{len(dataset.shards):,} shards, the checksums of {len(whole) + len(summed):,}, "
         "and the values of "
         + (f"{parsed:,} sampled rows from {sampled:,} of them" if places else "every row")
     )
@@ -89,6 +89,14 @@ def check_listing(store: Store, dataset: DatasetManifest, sizes: dict[str, int])
     """All that needs no shard to be read."""
     for split in dataset.splits:
         _check_split(store, dataset, split, sizes)
+    listed = {file.path for file in dataset.stored_files()}
+    starts = [f"{split}/part-" for split in dataset.splits] if dataset.has_globs else ["day_"]
+    for path in sizes:
+        if path.removeprefix(f"{dataset.folder}/").startswith(tuple(starts)) and path not in listed:
+            raise Damaged(
+                f"{store.address(path)} is not in the manifest, but a trainer's glob would read "
+                "it. Move it away."
+            )
 
 
 def check_files(store: Store, dataset: DatasetManifest, threads: int = 2) -> None:
@@ -108,15 +116,8 @@ def _check_split(
             f"{store.address(folder)} has {split.rows:,} rows, but {split.rows_read:,} were "
             f"read{left_out}. {REMEDY}"
         )
-    for shard in split.shards:
-        check_size(store, shard, sizes)
-    listed = {shard.path for shard in split.shards}
-    for path in sizes:
-        if path.startswith(f"{folder}/part-") and path not in listed:
-            raise Damaged(
-                f"{store.address(path)} is not in the manifest, but a trainer's glob would read "
-                "it. Move it away."
-            )
+    for file in dataset.files_of(*split.shards):
+        check_size(store, file, sizes)
 
 
 def _spread(shards: list[StoredFile], count: int) -> list[StoredFile]:

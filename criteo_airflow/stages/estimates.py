@@ -117,6 +117,8 @@ class Estimate:
     def _caps(self) -> list[str]:
         pieces = [(piece, day) for day in self._sources for piece, _ in self._pieces[day.raw_key]]
         shards, partitions = self._plan.dataset.train_shards, self._exchanges[0].partitions
+        if self._plan.settings.preset == "torchrec-terabyte":  # whose reader wants just so many
+            shards = None
         return cap_by_files(pieces, self._slots) + cap_by_shards(shards, partitions, self._slots)
 
     def _stage(self, name: str, work: Job, files: int, size: int, memory: int) -> Stage:

@@ -1,8 +1,8 @@
 """Files with checksums: writing them, checking them, and checked reads of intermediates."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from itertools import pairwise
+from contextlib import ExitStack, suppress
+from itertools import cycle, pairwise
 from typing import Any
 
 import xxhash
@@ -29,15 +29,24 @@ def write_file(
 
     The file is synced to disk by whatever publishes it. `wait` is as for `Store.create`.
     """
-    digest, size = xxhash.xxh3_64(), 0
-    with store.create(path, sync=False, wait=wait) as file:
-        for chunk in chunks:
+    return write_files(store, [path], chunks, rows, wait=wait)[0]
+
+
+def write_files(
+    store: Store, paths: Sequence[str], chunks: Iterable[Any], rows: int, *, wait: bool
+) -> list[StoredFile]:
+    """Like `write_file`, where the chunks go to the files in turn."""
+    digests = [xxhash.xxh3_64() for _ in paths]
+    with ExitStack() as stack:
+        files = [stack.enter_context(store.create(path, sync=False, wait=wait)) for path in paths]
+        for chunk, file, digest in zip(chunks, cycle(files), cycle(digests)):
             if (view := memoryview(chunk)).nbytes:
-                content = view.cast("B")
-                digest.update(content)
+                digest.update(content := view.cast("B"))
                 file.write(content)
-                size += len(content)
-    return StoredFile(path=path, size=size, checksum=digest.hexdigest(), rows=rows)
+        return [
+            StoredFile(path=path, size=file.tell(), checksum=digest.hexdigest(), rows=rows)
+            for path, file, digest in zip(paths, files, digests, strict=True)
+        ]
 
 
 def checksum_of(store: Store, path: str, size: int | None = None) -> str:

@@ -18,9 +18,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from criteo_airflow.errors import Damaged
-from criteo_airflow.formats.files import open_checked
 from criteo_airflow.formats.layout import Piece
-from criteo_airflow.formats.reader import pieces_of
+from criteo_airflow.formats.reader import open_shard, pieces_of
 from criteo_airflow.jit import AHEAD, kernel, prefetch
 from criteo_airflow.manifests.dataset import DatasetManifest, SplitName
 from criteo_airflow.schema import Batch
@@ -136,7 +135,7 @@ def _checked(
         return shard, rows
 
     # A local file is cheap to read twice. A bucket's stays in memory, so few are opened ahead.
-    opened = partial(open_checked, store, hold=not store.is_local)
+    opened = partial(open_shard, store, dataset, hold=not store.is_local)
     files = (
         _in_order((partial(opened, shard) for shard in shards), threads)
         if store.is_local

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from criteo_airflow.manifests.vocabulary import VocabularyManifest
-from criteo_airflow.schema import DENSE_NAMES, as_json
+from criteo_airflow.schema import DENSE_NAMES, MISSING_DENSE, as_json
 from criteo_airflow.stages.vocab.files import read_tokens
 from criteo_airflow.storage.files import size_of
 from criteo_airflow.storage.store import Store
@@ -33,9 +33,10 @@ class RawModel(tf.Module):
         vocabulary: VocabularyManifest,
         model: Model,
         history: Sequence[HistoryLookup],
+        dense_shift: int,
     ) -> None:
         super().__init__()
-        self._history = list(history)
+        self._history, self._dense_shift = list(history), dense_shift
         tables, self._network = model.tables, model.network
         self._modulus = vocabulary.modulus
         self._features = np.arange(len(tables.offsets), dtype=np.int64) << 32
@@ -82,6 +83,9 @@ class RawModel(tf.Module):
             tf.gather(self._vectors, tf.gather(self._rows, places)),
             self._unknown,
         )
+        if self._dense_shift:  # without which a missing value becomes 0 like any negative one
+            counts = tf.where(counts == -MISSING_DENSE, tf.zeros_like(counts), counts)
+            counts += self._dense_shift
         dense = [transform.log_dense(counts), *(lookup(hashes) for lookup in self._history)]
         return {"probability": tf.sigmoid(self._network(tf.concat(dense, axis=1), embeddings))}
 
@@ -92,9 +96,10 @@ def export(
     model: Model,
     folder: Path,
     history: Sequence[HistoryLookup] = (),
+    dense_shift: int = 0,
 ) -> None:
-    schema = vocabulary.row_schema
-    raw = (RawModel if schema.is_criteo else CustomModel)(store, vocabulary, model, history)
+    schema, parts = vocabulary.row_schema, (store, vocabulary, model, history)
+    raw = RawModel(*parts, dense_shift) if schema.is_criteo else CustomModel(*parts)
     # Saving the bare variables spares tracing every Keras layer, and loading needs no Keras.
     saved = tf.Module()
     saved.weights = list(raw.variables)

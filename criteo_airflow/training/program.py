@@ -18,6 +18,7 @@ from criteo_airflow.manifests.model import Job, Metrics, ModelManifest
 from criteo_airflow.manifests.vocabulary import VocabularyManifest
 from criteo_airflow.process import as_if_absent
 from criteo_airflow.scratch import scratch_folder
+from criteo_airflow.settings.data import DENSE_SHIFTS
 from criteo_airflow.storage import leases
 from criteo_airflow.storage.files import StoredFile, write_file
 from criteo_airflow.storage.outputs import Work
@@ -89,7 +90,7 @@ def _attempt(store: Store, job: Job, fit: Fit, threads: int) -> ModelManifest:
     files = finishing.result()
     history = _history_lookups(store, dataset) if history is None else history
     with scratch_folder("model") as staging:
-        export(store, vocabulary, fitted.model, staging, history)
+        export(store, vocabulary, fitted.model, staging, history, DENSE_SHIFTS[dataset.recipe])
         _write_tensorboard(staging / "tensorboard", fitted, metrics)
         files = _upload(store, staging, f"{folder}/{EXPORT}") + files
     return ModelManifest(

@@ -6,6 +6,8 @@ import numpy as np
 import polars as pl
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
 
+from criteo_airflow.formats.catalog import FORMATS
+
 # The parts of `aialgs.data` that a float tensor uses, from "Common Data Formats for Training".
 RECORD_PROTO = """
 name: "record.proto"
@@ -20,6 +22,8 @@ message_type { name: "Record"
   field { name: "features" number: 1 label: LABEL_REPEATED type_name: "Entry" }
   field { name: "label" number: 2 label: LABEL_REPEATED type_name: "Entry" } }
 """
+# test_torchrec.py has the same tests for a shard of several files.
+ONE_FILE_FORMATS = [name for name, each in FORMATS.items() if not each.arrays]
 NAMES = ["label", *(f"I{n}" for n in range(1, 14)), *(f"C{n}" for n in range(1, 27))]
 
 
@@ -67,6 +71,11 @@ def sagemaker(path):
     return np.array(rows)
 
 
+def torchrec(path):
+    arrays = ("labels", "dense", "sparse")
+    return np.hstack([np.load(str(path).removesuffix("*") + f"{each}.npy") for each in arrays])
+
+
 def rows_of(name, paths, names=NAMES, dense=13):
     read = {
         "tsv": lambda path: text(path, "\t"),
@@ -75,6 +84,7 @@ def rows_of(name, paths, names=NAMES, dense=13):
         "parquet": lambda path: parquet(path, names),
         "tfrecord": lambda path: tfrecord(path, names, dense),
         "sagemaker": sagemaker,
+        "torchrec": torchrec,
     }[name]
     rows = np.vstack([read(path) for path in paths])
     rows[:, 1 : 1 + dense] = rows[:, 1 : 1 + dense].astype(np.float32)

@@ -5,9 +5,9 @@ import pytest
 
 from criteo_airflow.formats.catalog import FORMATS
 from criteo_airflow.formats.layout import FileColumns
-from tests.formats.foreign import rows_of
+from tests.formats.foreign import ONE_FILE_FORMATS, rows_of
 
-every_format = pytest.mark.parametrize("name", FORMATS)
+every_format = pytest.mark.parametrize("name", ONE_FILE_FORMATS)
 
 
 def any_floats(shape):

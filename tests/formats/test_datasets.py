@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +29,7 @@ def preprocess(store, name, *flags):
 
 
 def paths(store, dataset):
-    return [Path(store, shard.path) for shard in dataset.stored_files()]
+    return [Path(store, shard.path) for shard in dataset.shards]
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +48,7 @@ def test_it_holds_the_rows_of_the_tsv_for_any_reader(name, store, tsv_rows):
     np.testing.assert_array_equal(rows_of(name, paths(store, dataset)), tsv_rows)
     batches = [
         np.column_stack(batch)
-        for shard in dataset.stored_files()
+        for shard in dataset.shards
         for batch in read_shard(Store(str(store)), dataset, shard)
     ]
     np.testing.assert_array_equal(np.vstack(batches), tsv_rows)
@@ -69,7 +70,7 @@ def test_shards_without_rows_pass_the_sensor(name, store):
 @pytest.mark.parametrize("where", [0.001, 0.5, 0.999])
 def test_the_sensor_names_a_damaged_shard(name, where, store):
     dataset = preprocess(store, name)
-    path = paths(store, dataset)[0]
+    path = Path(store, dataset.stored_files()[0].path)
     content = path.read_bytes()
     at = int(len(content) * where)
     path.write_bytes(content[:at] + b"\xff" * 16 + content[at + 16 :])
@@ -105,14 +106,14 @@ def test_a_sample_is_a_run_of_the_shards_rows_from_the_place_asked_for(name, sto
 def test_the_sensors_sample_reaches_the_last_shard(name, store, as_at_full_size):
     opened, dataset = Store(str(store)), preprocess(store, name, "--train-shards", 6)
     finding = check_output(opened, dataset.key)
-    shards = len(dataset.stored_files())
+    shards = len(dataset.shards)
     assert f"sizes of all {shards} shards, the checksums of 2, and" in finding
     assert finding.endswith(f"sampled rows from {shards} of them")
-    last = dataset.train.shards[-1]
+    last = dataset.files_of(*dataset.train.shards)[-1]
     content = opened.read(last.path)
     opened.write(last.path, bytes(last.size))
     try:
-        with pytest.raises(Damaged, match=last.path):
+        with pytest.raises(Damaged, match=re.escape(dataset.train.shards[-1].path)):
             check_output(opened, dataset.key)
     finally:
         opened.write(last.path, content)

@@ -15,12 +15,12 @@ from criteo_airflow.errors import CriteoError
 from criteo_airflow.formats.catalog import FORMATS
 from criteo_airflow.formats.layout import FileColumns, Malformed
 from criteo_airflow.settings.data import Format
-from tests.formats.foreign import rows_of
+from tests.formats.foreign import ONE_FILE_FORMATS, rows_of
 
 EDGES = sorted(
     {edge + step for n in range(32) for edge in (2**n, 10 ** min(n, 9)) for step in (-1, 0)}
 )
-every_format = pytest.mark.parametrize("name", FORMATS)
+every_format = pytest.mark.parametrize("name", ONE_FILE_FORMATS)
 
 
 def edge_rows(name, rows=300, dense=13):

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from criteo_airflow.formats import text_decoder
 from criteo_airflow.formats.catalog import FORMATS
 from criteo_airflow.formats.layout import TEXT_SLACK, FileColumns
+from tests.formats.foreign import ONE_FILE_FORMATS
 from tests.formats.test_any_columns import any_floats, written
 from tests.formats.test_encoders import edge_rows, encoded
 from tests.support import ROOT
@@ -117,7 +118,7 @@ def test_damaged_text_is_never_read_out_of_bounds_nor_otherwise_than_by_arrow(tm
     subprocess.run([sys.executable, "-c", code], env=os.environ | checking, cwd=ROOT, check=True)
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", ONE_FILE_FORMATS)
 def test_trainings_pieces_hold_the_same_rows_in_any_format(name):
     floats = any_floats((40, 9_000))
     content, columns, _ = written(name, map(str, range(45)), floats)

@@ -105,7 +105,8 @@ def test_workers_verify_and_find_what_this_process_would(on_cluster, source, tmp
         return here
 
     preprocess(source=source, store=tmp_path, train_shards=3)
-    assert verified()["rows"] == 800
+    preprocess(source=source, store=tmp_path, format="torchrec")
+    assert verified()["rows"] == 2 * 800
     first, second, _ = sorted(tmp_path.glob("criteo_balanced/*/train/part-*"))
     (stray := first.with_name("part-stray")).touch()
     assert "part-stray is not in the manifest" in verified()["error"]

@@ -109,10 +109,12 @@ def test_the_stages_cut_the_full_set_as_estimated_and_keep_manifests_small(tmp_p
         apply.manifest(results, Work(rows=apply.rows)).publish(store)
     (reshard,) = outputs_of("reshard", plan)
     assert len(reshard.tasks) == estimated["reshard"]["tasks"]
-    files = [a_file(512_109)] * (8192 + 1024)
-    files = [
-        file.model_copy(update={"path": f"{reshard.folder}/train/{'0' * 23}"}) for file in files
+    names = [
+        f"{reshard.folder}/{split}/part-{n:05}-of-{shards:05}.tsv"
+        for split, shards in (("train", 8192), ("test", 1024))
+        for n in range(shards)
     ]
+    files = [a_file(512_109).model_copy(update={"path": name}) for name in names]
     dataset = reshard.manifest([reshard.result_type(files=files, rows=0)], Work())
     dataset.publish(store)
 

@@ -12,6 +12,7 @@ from criteo_airflow.manifests.dataset import select_dataset
 from criteo_airflow.manifests.hyperparameters import ModelConfig
 from criteo_airflow.manifests.model import ModelManifest
 from criteo_airflow.pipeline import launch
+from criteo_airflow.settings.data import DENSE_SHIFTS
 from criteo_airflow.storage.store import Store
 from criteo_airflow.training.batches import evaluation_batches
 from criteo_airflow.training.quality import warnings_about
@@ -62,7 +63,7 @@ def test_a_schedule_means_what_it_does_in_the_model_garden(plan, warmup):
     )
 
 
-@pytest.mark.parametrize("recipe", ["default", "reference"])
+@pytest.mark.parametrize("recipe", ["default", "reference", "torchrec"])
 def test_raw_rows_score_as_they_were_evaluated(tmp_path, days, recipe):
     from criteo_airflow.manifests.vocabulary import VocabularyManifest
     from criteo_airflow.serving.scorer import Scorer
@@ -70,11 +71,13 @@ def test_raw_rows_score_as_they_were_evaluated(tmp_path, days, recipe):
     from criteo_airflow.training import export, fit
 
     store, folder = Store(str(tmp_path / "store")), tmp_path / "model"
-    criteo_json("preprocess", "--source", days[0].parent, "--store", store.url, "--recipe", recipe)
+    flags = ["--preset", "torchrec-terabyte"] if recipe == "torchrec" else ["--recipe", recipe]
+    criteo_json("preprocess", "--source", days[0].parent, "--store", store.url, *flags)
     dataset = select_dataset(store)
     model = fit.fit(store, launch.plan_job(Settings(store=store.url), None)[0], dataset, "a").model
     evaluated = model.predict(next(evaluation_batches(store, dataset, 1500)))
-    export.export(store, VocabularyManifest.get(store, dataset.vocabulary), model, folder)
+    vocabulary = VocabularyManifest.get(store, dataset.vocabulary)
+    export.export(store, vocabulary, model, folder, (), DENSE_SHIFTS[dataset.recipe])
     scorer = Scorer(str(folder))
     assert np.concatenate(list(scorer.score_file(str(days[-1])))) == pytest.approx(
         evaluated, abs=1e-6

@@ -47,7 +47,7 @@ def resolve(
     not_honoured = [key for key, value in from_manifest.items() if given.pop(key, value) != value]
     stock_keys = keys.only_for_stock(given)
     inherited = _inherited(Store.of(settings), previous)
-    below = published.CONFIG if settings.preset else inherited
+    below = published.CONFIG if settings.is_garden_preset else inherited
     try:
         chosen = _choose(settings, dataset, below | given)
     except ValidationError as error:
@@ -102,7 +102,7 @@ def _choose(settings: Settings, dataset: DatasetManifest, config: GardenConfig) 
     is_stock = settings.trainer == "stock"
     if is_stock:
         config = dataset_config.schedule_config(dataset, batch_size, steps) | config
-    as_garden = is_stock or settings.preset is not None
+    as_garden = is_stock or settings.is_garden_preset
 
     embedding_optimizer, embedding_rate = _optimizer(
         config, "embedding", defaults.embedding_rates(rows, dataset.row_schema), is_stock
@@ -172,7 +172,7 @@ def _model_config(settings: Settings, rows: int, given: dict[str, Any]) -> Model
     if settings.model == "dlrm":
         interaction = "dot"
     elif settings.model == "dcn_v2" and interaction == "dot":
-        interaction = published.DCN_INTERACTION if settings.preset else "multi_layer_dcn"
+        interaction = published.DCN_INTERACTION if settings.is_garden_preset else "multi_layer_dcn"
     if width := settings.embedding_dim:
         layers = (defaults.default_layers(rows) | given)["bottom_mlp"]
         layers = [*layers[:-1], width] if isinstance(layers, list) else layers

@@ -54,7 +54,7 @@ def outputs(plan: Plan, lookup_for: Callable[[Span], Ids] | None = None) -> list
     store, folder = plan.store, ExchangeManifest.folder_of(plan.exchange.key)
     parsed = parsed_by_key(store, plan.days)
     vocabulary = VocabularyManifest.get(store, plan.vocabulary.key)
-    schema, files = plan.row_schema, vocabulary.files
+    schema, files, shift = plan.row_schema, vocabulary.files, plan.exchange.dense_shift
     small = [n for n, file in enumerate(files) if file.size < BLOCK_BYTES and not store.is_local]
     tokens = Lookup(partial(_tokens_of, store, files), vocabulary.modulus, together=small)
     lookup = lookup_for or partial(_for_any_span, tokens)
@@ -62,7 +62,7 @@ def outputs(plan: Plan, lookup_for: Callable[[Span], Ids] | None = None) -> list
         "rebalance": sum((each.work for each in parsed.values()), Work()),
         "vocab": vocabulary.work,
     }
-    limits, tables = [1, *_dense_limits(schema, parsed)], None
+    limits, tables = [1, *(most + shift for most in _dense_limits(schema, parsed))], None
     if history := plan.exchange.history:
         wanted = [(feature, day) for day, _ in history.days for feature in history.features]
         found = store.map(lambda each: aggregate_of(store, history, *each), wanted)
@@ -77,7 +77,7 @@ def outputs(plan: Plan, lookup_for: Callable[[Span], Ids] | None = None) -> list
     bits = [limit.bit_length() for limit in limits]
     ids = lookup if schema.is_criteo else ValueLookup(store, vocabulary)
     partitioner = Partitioner(
-        store, folder, ids, len(files), tables, Packing(bits), plan.exchange.seed
+        store, folder, ids, len(files), tables, Packing(bits), plan.exchange.seed, shift
     )
 
     ranges = {split: _ranges(plan, parsed, split) for split in plan.exchange.splits}

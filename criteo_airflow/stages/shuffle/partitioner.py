@@ -13,7 +13,7 @@ from criteo_airflow import progress
 from criteo_airflow.manifests.dataset import SplitName
 from criteo_airflow.manifests.parsed import Span, rows_in
 from criteo_airflow.manifests.plan import HELD_OUT_EVERY, SplitPlan
-from criteo_airflow.schema import FIRST_HASH
+from criteo_airflow.schema import FIRST_HASH, MISSING_DENSE
 from criteo_airflow.stages.history.across_days import history_by_span
 from criteo_airflow.stages.history.aggregates import hashed_ids_of
 from criteo_airflow.stages.history.tables import Tables
@@ -80,6 +80,7 @@ class Partitioner(Shared):
     tables: Tables | None
     packing: Packing
     seed: int
+    dense_shift: int
 
     @cached_property
     def spans(self) -> SpanReader:
@@ -112,7 +113,7 @@ class Partitioner(Shared):
             if isinstance(self.lookup, ValueLookup):
                 columns = self.lookup.output_columns(span.shard, raw, hashes, unknown, history)
             else:
-                columns = output_columns(raw, self.lookup(span), unknown, history)
+                columns = output_columns(raw, self.lookup(span), unknown, history, self.dense_shift)
             for (values, codes), (word, shift, _) in zip(columns, self.packing.places, strict=True):
                 pack(values, codes, shift, words[word])
             scatter(words, places[:size], records)
@@ -142,14 +143,16 @@ def output_columns(
     lookup: Ids,
     unknown: NDArray[np.int64],
     history: Iterable[tuple[Words, Codes]] = (),
+    dense_shift: int = 0,
 ) -> Iterator[tuple[Words, Codes]]:
     """Each output column, as values and every row's index into them.
 
     Adds the rows whose token has no id to `unknown`, by feature.
     """
-    for values, _, codes in raw[:FIRST_HASH]:
-        # A missing dense value is negative too.
-        yield np.maximum(values.view(np.int32), 0).view(np.uint32), codes
+    yield raw[0].values, raw[0].codes
+    for values, _, codes in raw[1:FIRST_HASH]:
+        known = np.where(values == MISSING_DENSE, 0, values.view(np.int32))
+        yield np.maximum(known, -dense_shift).view(np.uint32) + np.uint32(dense_shift), codes
     yield from history
     for feature, (hashes, counts, codes) in enumerate(raw[FIRST_HASH:]):
         ids, lacking = lookup.ids(feature, hashes, counts)

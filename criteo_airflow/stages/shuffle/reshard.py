@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from criteo_airflow import progress
 from criteo_airflow.formats.catalog import FORMATS
 from criteo_airflow.formats.layout import FileColumns
-from criteo_airflow.manifests.dataset import DatasetManifest, Split, SplitName
+from criteo_airflow.manifests.dataset import DatasetManifest, Split
 from criteo_airflow.manifests.exchange import ExchangeManifest
 from criteo_airflow.manifests.plan import DatasetPlan, Plan
 from criteo_airflow.manifests.vocabulary import VocabularyManifest
@@ -19,7 +20,13 @@ from criteo_airflow.stages.pending import needs_dataset
 from criteo_airflow.stages.shuffle.geometry import Exchange, Packing
 from criteo_airflow.stages.shuffle.records import Order, Records, permutation, unpack
 from criteo_airflow.stages.tasks import Output, Shared, Task, TaskResult
-from criteo_airflow.storage.files import CHECKSUM_BYTES, StoredFile, read_checksummed, write_file
+from criteo_airflow.storage.files import (
+    CHECKSUM_BYTES,
+    StoredFile,
+    read_checksummed,
+    size_of,
+    write_files,
+)
 from criteo_airflow.storage.outputs import Work
 from criteo_airflow.storage.store import Store
 
@@ -31,14 +38,19 @@ def outputs(plan: Plan) -> list[Output]:
     applied = ExchangeManifest.get(store, plan.exchange.key)
     vocabulary = VocabularyManifest.get(store, plan.vocabulary.key)
     columns = FileColumns.of(plan.row_schema, plan.exchange.history)
-    tasks = [task for split in applied.splits for task in _tasks(plan, applied, split, columns)]
+    writers = _writers(plan, applied, columns)
+    tasks = [task for writer in writers for task in writer.tasks()]
 
     def manifest(results: list[TaskResult], work: Work) -> DatasetManifest:
-        files = [file for result in results for file in result.files]
+        written = {file.path: file for result in results for file in result.files}
+        shards = {
+            each.exchange.split: [[written[p] for p in each.paths(n)] for n in range(each.shards)]
+            for each in writers
+        }
         splits = {
             split: Split(
                 **partitioned.model_dump(exclude={"ranges"}),
-                shards=[file for file in files if file.path.startswith(f"{folder}/{split}/")],
+                shards=list(map(_as_shard, shards[split])),
             )
             for split, partitioned in applied.splits.items()
         }
@@ -46,7 +58,7 @@ def outputs(plan: Plan) -> list[Output]:
             key=plan.dataset.key,
             work=work,
             format=plan.dataset.format,
-            recipe=vocabulary.recipe,
+            recipe=plan.settings.recipe,
             modulus=vocabulary.modulus,
             min_count=vocabulary.min_count,
             seed=plan.exchange.seed,
@@ -61,24 +73,30 @@ def outputs(plan: Plan) -> list[Output]:
             train=splits["train"],
             validation=splits.get("validation"),
             test=splits["test"],
+            shard_files={
+                _as_shard(files).path: files for files in chain(*shards.values()) if len(files) > 1
+            },
             stages=applied.stages | {"apply": applied.work},
         )
 
     return [Output(folder, tasks, TaskResult, manifest, applied.work.rows, syncs_early=True)]
 
 
-def _tasks(
-    plan: Plan, applied: ExchangeManifest, split: SplitName, columns: FileColumns
-) -> Iterator[Task]:
-    ranges = applied.splits[split].ranges
-    exchange = Exchange(split, [file.rows for file in ranges])
-    cuts = exchange.shard_cuts(plan.dataset)
-    writer = SplitWriter(
-        plan.store, plan.dataset, plan.exchange.seed, exchange, ranges, applied.bits, columns, cuts
-    )
-    for group in exchange.shard_groups(len(cuts) - 1):
-        rows = cuts[group.stop] - cuts[group.start]
-        yield Task(f"{split}-{group.start:05}", rows, partial(writer.write, group))
+def _writers(plan: Plan, applied: ExchangeManifest, columns: FileColumns) -> list["SplitWriter"]:
+    writers: list[SplitWriter] = []
+    shared = plan.store, plan.dataset, plan.exchange.seed, applied.bits, columns
+    for split, partitioned in applied.splits.items():
+        exchange = Exchange(split, [file.rows for file in partitioned.ranges])
+        cuts, before = exchange.shard_cuts(plan.dataset), sum(each.shards for each in writers)
+        writers.append(SplitWriter(*shared, exchange, partitioned.ranges, cuts, before))
+    return writers
+
+
+def _as_shard(files: list[StoredFile]) -> StoredFile:
+    if len(files) == 1:
+        return files[0]
+    pattern = files[0].path.rpartition("_")[0] + "_*"
+    return StoredFile(path=pattern, size=sum(map(size_of, files)), checksum="", rows=files[0].rows)
 
 
 @dataclass(frozen=True)
@@ -86,23 +104,38 @@ class SplitWriter(Shared):
     store: Store
     dataset: DatasetPlan
     seed: int
-    exchange: Exchange
-    ranges: list[StoredFile]
     bits: list[int]
     columns: FileColumns
+    exchange: Exchange
+    ranges: list[StoredFile]
     cuts: list[int]
+    shards_before: int  # in the earlier splits
+
+    @property
+    def shards(self) -> int:
+        return len(self.cuts) - 1
+
+    def tasks(self) -> Iterator[Task]:
+        for group in self.exchange.shard_groups(self.shards):
+            rows = self.cuts[group.stop] - self.cuts[group.start]
+            yield Task(f"{self.exchange.split}-{group.start:05}", rows, partial(self.write, group))
+
+    def paths(self, shard: int) -> list[str]:
+        output, folder = FORMATS[self.dataset.format], DatasetManifest.folder_of(self.dataset.key)
+        names = [f"day_{self.shards_before + shard}_{array}" for array in output.arrays]
+        names = names or [f"{self.exchange.split}/part-{shard:05}-of-{self.shards:05}"]
+        return [f"{folder}/{name}{output.suffix}" for name in names]
 
     def write(self, group: range) -> TaskResult:
-        cuts, shards, output = self.cuts, len(self.cuts) - 1, FORMATS[self.dataset.format]
-        folder = f"{DatasetManifest.folder_of(self.dataset.key)}/{self.exchange.split}"
+        cuts, output = self.cuts, FORMATS[self.dataset.format]
         sequence = Sequence(self.store, self.seed, self.exchange, self.ranges, Packing(self.bits))
         files = []
         for n in group:
+            rows = cuts[n + 1] - cuts[n]
             blocks = sequence.blocks(cuts[n], cuts[n + 1], output.block_rows)
-            path = f"{folder}/part-{n:05}-of-{shards:05}{output.suffix}"
-            chunks = output.encode(blocks, self.columns)
-            files.append(write_file(self.store, path, chunks, cuts[n + 1] - cuts[n], wait=False))
-        return TaskResult(files=files, rows=sum(file.rows for file in files))
+            chunks = chain(output.headers(rows, self.columns), output.encode(blocks, self.columns))
+            files += write_files(self.store, self.paths(n), chunks, rows, wait=False)
+        return TaskResult(files=files, rows=cuts[group.stop] - cuts[group.start])
 
 
 class Sequence:
