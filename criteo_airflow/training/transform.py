@@ -48,7 +48,8 @@ def padded_hashes(texts: tf.Tensor) -> tf.Tensor:
 
 
 def fingerprints(texts: tf.Tensor) -> tf.Tensor:
-    """A vector of strings as the bits of their Fingerprint64, in int64."""
+    """A vector of strings as the bits of their Fingerprint64, in int64. "7.0" counts as "7"."""
+    texts = tf.strings.regex_replace(texts, r"^(-?[0-9]+)\.0$", r"\1")
     return tf.bitcast(tf.fingerprint(texts), tf.int64)
 
 

@@ -1,5 +1,6 @@
 import json
 
+import pandas as pd
 import polars as pl
 import pytest
 
@@ -63,6 +64,19 @@ def test_working_in_partitions_and_passes_changes_nothing(
     monkeypatch.setattr(counting, "PARTITION_ENTRIES", 7)
     monkeypatch.setattr(files, "PASS_BYTES", 200)
     assert vocabularies(preprocess(schema=schema, store=tmp_path / "other")) == whole
+
+
+def test_a_day_that_pandas_saved_with_gaps_keeps_its_ids(preprocess, schema, store, tmp_path):
+    schema.write_text("label: y\nfeatures: {ad: category}")
+    (source := tmp_path / "gaps").mkdir()
+    for day, ads in enumerate([[7, 7, 8], [8, None, 7], [8, 7, None, 9]]):
+        frame = pd.DataFrame({"y": [n % 2 for n in range(len(ads))], "ad": ads})
+        frame.to_csv(source / f"day_{day}.csv", index=False)
+
+    result = preprocess(schema=schema, source=source)
+
+    assert logs.vocabulary(result, 0)[1:] == ["7", "8"]
+    assert [row["ad"] for row in logs.output_rows(store, result, "test")] == [2, 1, 0, 0]
 
 
 def test_a_value_gets_one_id_from_csv_parquet_and_json(preprocess, schema, store, days, tmp_path):

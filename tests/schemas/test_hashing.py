@@ -19,6 +19,24 @@ def test_values_of_every_length_get_the_hash_that_tensorflow_gives_them():
     assert texts_of(values).hashes.tolist() == expected.tolist()
 
 
+WHOLE_NUMBERS = ["7", "0", "-12", "007", "1" * 70]
+NEARLY = ["7.", "7.00", "7.5", "7.0.0", "v7.0", "v7", ".0", "", "-.0", "-", "7.0\n", " 7.0", " 7"]
+
+
+def test_a_whole_number_is_the_same_value_as_pandas_writes_it():
+    hashes = texts_of(WHOLE_NUMBERS + NEARLY).hashes.tolist()
+    assert texts_of(f"{each}.0" for each in WHOLE_NUMBERS).hashes.tolist() == hashes[:5]
+    assert len(set(hashes)) == len(hashes)
+
+
+@pytest.mark.slow
+def test_the_exported_model_takes_the_same_spellings_for_one_value():
+    from criteo_airflow.training.transform import fingerprints
+
+    values = [*WHOLE_NUMBERS, *(f"{each}.0" for each in WHOLE_NUMBERS), *NEARLY]
+    assert fingerprints(values).numpy().view("<u8").tolist() == texts_of(values).hashes.tolist()
+
+
 def test_lists_are_cut_into_their_first_items():
     lists = ["a\x1fbb\x1fc\x1fd", "", "bb", "a\x1f"]
     expected = [["a", "bb", "c"], [""], ["bb"], ["a", ""]]

@@ -1,7 +1,8 @@
 """A value's 64-bit hash, and the items of lists.
 
 The hash is FarmHash's Fingerprint64, which never changes and which TensorFlow has too, so an
-exported model can look text up on its own.
+exported model can look text up on its own. A whole number hashes the same with ".0" after it, which
+is how pandas and Spark write the integers of a column that has gaps.
 """
 
 from collections.abc import Iterable
@@ -17,6 +18,7 @@ Word = np.uint64
 
 _K0, _K1, _K2 = Word(0xC3A5C85C97CB3127), Word(0xB492B66FBE98F273), Word(0x9AE16A3B2F90404F)
 EMPTY_HASH = _K2
+_MINUS, _POINT, _ZERO = b"-.0"
 
 
 @inlined
@@ -73,9 +75,19 @@ def _hash_long(text: Bytes, start: int, stop: int) -> Word:
     return _pair(_pair(v0, w0, factor) + _folded(y) * _K0 + z, _pair(v1, w1, factor) + x, factor)
 
 
+@kernel
+def _is_integer(text: Bytes, start: int, stop: int) -> bool:
+    at = first = start + (text[start] == _MINUS)
+    while at < stop and _ZERO <= text[at] <= _ZERO + 9:
+        at += 1
+    return first < at == stop
+
+
 @inlined
 def hash_text(text: Bytes, start: int, stop: int) -> Word:
     """Reads no byte outside the value."""
+    if stop - start > 2 and text[Word(stop - 2)] == _POINT and text[Word(stop - 1)] == _ZERO:
+        stop -= 2 * _is_integer(text, start, stop - 2)
     size = stop - start
     factor = _K2 + Word(2 * size)
     if size > 64:
