@@ -36,7 +36,7 @@ class OutputFormat:
     bytes_per_row: int
     bytes_per_history_column: int
     cpu_ns_per_row: int  # of the reshard stage
-    block_rows: int = 2_000  # how many rows are encoded at a time
+    block_rows: int = 6_000  # how many rows are encoded at a time
     is_binary: bool = False
     arrays: tuple[str, ...] = ()  # if a shard is one file for each of these
     headers: Callable[[int, FileColumns], Iterable[bytes]] = lambda rows, columns: ()

@@ -23,6 +23,7 @@ from criteo_airflow.schema import Batch
 from criteo_airflow.storage.reading import will_read_row_groups
 
 SAMPLE_ROWS = 1_024
+WRITE_BYTES = 1 << 20
 
 
 class _Written(io.RawIOBase):
@@ -47,21 +48,26 @@ def encode(blocks: Blocks, columns: FileColumns) -> Iterator[Any]:
     """One row group per block."""
     schema, written = arrow_schema(columns), _Written()
     floats = schema.names[1 : 1 + columns.dense]
-    with pyarrow.parquet.ParquetWriter(
-        written,
-        schema,
-        # Bit-packing shrinks ids at a fraction of the cost of a dictionary or a codec. Floats
-        # repeat so often that Snappy is quick on them.
-        use_dictionary=False,
-        column_encoding={
-            name: "PLAIN" if name in floats else "DELTA_BINARY_PACKED" for name in schema.names
-        },
-        compression={name: "snappy" if name in floats else "none" for name in schema.names},
-        # Every row group of shuffled rows spans all values, so statistics would skip nothing.
-        write_statistics=False,
-        write_batch_size=GROUP_ROWS,
-        store_schema=False,
-    ) as writer:
+    # Arrow makes hundreds of small writes for a row group, and each would wait for the GIL.
+    buffered = pa.output_stream(written, buffer_size=WRITE_BYTES)
+    with (
+        buffered,
+        pyarrow.parquet.ParquetWriter(
+            buffered,
+            schema,
+            # Bit-packing shrinks ids at a fraction of the cost of a dictionary or a codec. Floats
+            # repeat so often that Snappy is quick on them.
+            use_dictionary=False,
+            column_encoding={
+                name: "PLAIN" if name in floats else "DELTA_BINARY_PACKED" for name in schema.names
+            },
+            compression={name: "snappy" if name in floats else "none" for name in schema.names},
+            # Every row group of shuffled rows spans all values, so statistics would skip nothing.
+            write_statistics=False,
+            write_batch_size=GROUP_ROWS,
+            store_schema=False,
+        ) as writer,
+    ):
         for block in blocks:
             arrays = [
                 pa.Array.from_buffers(field.type, len(column), [None, pa.py_buffer(column)])

@@ -1,6 +1,6 @@
 """Converts columns into one block of parsed rows."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -77,38 +77,38 @@ class Block:
 
     def convert(self, columns: Mapping[str, Column], count: int) -> list[tuple[str, Faults]]:
         """Returns the faults of each column that has some."""
-        found, faults = [], np.zeros(count, np.uint8)
-        for name in self._convert(columns, slice(self.filled, self.filled + count), faults):
-            if faults.any():
-                found.append((name, faults.copy()))
-                faults[:] = 0
-        return found
+        schema, rows = self._schema, slice(self.filled, self.filled + count)
+        # Every call into NumPy lets another thread take the GIL, so all faults are in one array.
+        all_faults = np.zeros((2 + len(schema.features) + len(self._keep), count), np.uint8)
+        found: list[tuple[str, Faults]] = []
 
-    def _convert(self, columns: Mapping[str, Column], rows: slice, faults: Faults) -> Iterator[str]:
-        """Yields each column's name once it is done."""
-        schema, self._new_cells = self._schema, []
+        def column(name: str) -> tuple[Column, Faults]:
+            found.append((name, faults := all_faults[len(found)]))
+            return columns[name], faults
+
         if self._needs_label:
-            self._labels[rows] = self._clicks(columns[schema.label].cells(faults), faults)
-            yield schema.label
+            self._labels[rows] = self._clicks(*column(schema.label))
         if schema.time and self.needs_time:
-            self._seconds[rows] = local_seconds(columns[schema.time.column], schema.time, faults)
-            yield schema.time.column
+            times, faults = column(schema.time.column)
+            self._seconds[rows] = local_seconds(times, schema.time, faults)
         for feature, values in zip(schema.dense, self._dense, strict=True):
+            numbers, faults = column(feature.name)
             if feature.type == "count":
-                _counts(columns[feature.name].cells(faults), values[rows], faults)
+                _counts(numbers.cells(faults), values[rows], faults)
             else:
-                columns[feature.name].numbers(values[rows], faults)
-            yield feature.name
-        for n, (feature, dictionary) in enumerate(
-            zip(self._coded, self._dictionaries, strict=True)
+                numbers.numbers(values[rows], faults)
+        self._new_cells = []
+        for feature, dictionary, codes in zip(
+            self._coded, self._dictionaries, self._codes, strict=True
         ):
-            cells = _values(columns[feature.name], feature, self._hash_spelling, faults)
+            texts, faults = column(feature.name)
+            cells = _values(texts, feature, self._hash_spelling, faults)
             self._new_cells.append((cells, dictionary.count))
-            dictionary.encode(cells, self._codes[n, rows], faults)
-            yield feature.name
+            dictionary.encode(cells, codes[rows], faults)
         for name in self._keep:
-            self._new_kept[name] = columns[name].as_arrow(faults)
-            yield name
+            kept, faults = column(name)
+            self._new_kept[name] = kept.as_arrow(faults)
+        return [each for each in found if each[1].any()] if all_faults.any() else []
 
     def commit(self, is_good: NDArray[np.bool_]) -> int:
         """Adds the good rows, and returns how many of them are clicks."""
@@ -159,8 +159,8 @@ class Block:
         for dictionary in self._dictionaries:
             dictionary.truncate(0)
 
-    def _clicks(self, cells: Cells, faults: Faults) -> NDArray[np.bool_]:
-        labels = cells.integers(_AS_LABEL)
+    def _clicks(self, column: Column, faults: Faults) -> NDArray[np.bool_]:
+        labels = column.cells(faults).integers(_AS_LABEL)
         is_click = labels == 1
         if self._no_click is None:
             zeros, negatives = (np.count_nonzero(labels == each) for each in (0, MINUS_ONE))

@@ -23,7 +23,7 @@ MAX_TITLE_LINES = 20
 MAX_NOTE_BYTES = 100  # A longer line without a delimiter may be a row that has another one.
 MAX_ROW_BYTES = 16 << 20
 # Enough that Python's share is small, and few enough to stay in a core's cache.
-CHUNK_ROWS, CHUNK_BYTES, CHUNK_BYTES_PER_COLUMN = 12_500, 1 << 20, 1 << 13
+CHUNK_ROWS, CHUNK_BYTES, CHUNK_BYTES_PER_COLUMN = 25_000, 1 << 21, 1 << 13
 
 
 class Layout(NamedTuple):
