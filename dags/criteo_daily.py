@@ -52,35 +52,33 @@ For the other tasks, see `criteo_snapshot`.
 
 from airflow.sdk import DAG, CronDataIntervalTimetable, chain
 
-from criteo_airflow.airflow.daily_sensors import keep_source, wait_for_day, wait_for_previous_day
+from criteo_airflow.airflow.dag_setup import DEFAULT_ARGS, set_up
+from criteo_airflow.airflow.daily_sensors import wait_for_day, wait_for_previous_day
 from criteo_airflow.airflow.daily_steps import check_drift, plan, promote
-from criteo_airflow.airflow.form import trigger_form
 from criteo_airflow.airflow.groups import fetch_and_parse, make_dataset
 from criteo_airflow.airflow.steps import clean, train
-from criteo_airflow.airflow.tracking import DEFAULT_ARGS
 from criteo_airflow.airflow.training_tasks import deploy
-from criteo_airflow.settings import DAILY_DAG
 
 with DAG(
-    DAILY_DAG,
+    "criteo_daily",
     description="Daily training: add one day and warm-start the model",
     doc_md=__doc__,
     schedule=CronDataIntervalTimetable("0 0 * * *", timezone="UTC"),
     catchup=False,
     is_paused_upon_creation=True,
-    params=trigger_form(DAILY_DAG),
     default_args=DEFAULT_ARGS,
-    tags={"criteo"},
-):
+) as dag:
     chain(
         wait_for_day(),
         days := plan(),
         fetch_and_parse(days),
         wait_for_previous_day(),
-        check_drift.override(on_success_callback=keep_source)(),
+        check_drift(),
         make_dataset(),
-        train.override(outlets=[])(),  # a model is announced only once it is promoted
+        train(),
         promote(),
         deploy(),
         clean(),
     )
+
+set_up(dag, settings=None)  # or a settings file beside this one, such as "acme.yaml"

@@ -44,23 +44,19 @@ After you change the source, the schema or a setting, trigger a new run. Clearin
 
 from airflow.sdk import DAG, chain
 
-from criteo_airflow.airflow.form import trigger_form
+from criteo_airflow.airflow.dag_setup import DEFAULT_ARGS, set_up
 from criteo_airflow.airflow.groups import fetch_and_parse, make_dataset
 from criteo_airflow.airflow.steps import clean, plan, publish, train
-from criteo_airflow.airflow.tracking import DEFAULT_ARGS
 from criteo_airflow.airflow.training_tasks import deploy
-from criteo_airflow.settings import SNAPSHOT_DAG
 
 with DAG(
-    SNAPSHOT_DAG,
+    "criteo_snapshot",
     description="Click logs to a shuffled data set and a trained ranking model",
     doc_md=__doc__,
     schedule=None,
     is_paused_upon_creation=False,
-    params=trigger_form(SNAPSHOT_DAG),
     default_args=DEFAULT_ARGS,
-    tags={"criteo"},
-):
+) as dag:
     chain(
         days := plan(),
         fetch_and_parse(days),  # download, upload, rebalance
@@ -70,3 +66,5 @@ with DAG(
         deploy(),
         clean(),
     )
+
+set_up(dag, settings=None)  # or a settings file beside this one, such as "acme.yaml"

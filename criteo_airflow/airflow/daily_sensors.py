@@ -2,17 +2,18 @@
 
 from datetime import datetime, timedelta
 
-from airflow.sdk import Context, get_current_context
+import pendulum
+from airflow.sdk import get_current_context
 
 from criteo_airflow.airflow.alerts import alert
-from criteo_airflow.airflow.tracking import Run, run_of
+from criteo_airflow.airflow.tracking import Run
 from criteo_airflow.airflow.waiting import sensor
 from criteo_airflow.errors import CriteoError, NotReady
 from criteo_airflow.integrations.feast.repository import check_feast
 from criteo_airflow.lines import availability, order
 from criteo_airflow.lines.availability import Availability
 from criteo_airflow.lines.line import Line
-from criteo_airflow.lines.line_settings import NoSource, open_line, remember_source, settings_in
+from criteo_airflow.lines.line_settings import NoSource, open_line, settings_in
 from criteo_airflow.manifests.line import DayLease, now
 from criteo_airflow.settings.daily import LineSettings, WaitingSettings
 
@@ -66,11 +67,16 @@ def wait_for_day(run: Run, since: datetime) -> str:
 
 def _day_of_run(run: Run, line: Line, settings: LineSettings) -> int:
     dag_run = get_current_context()["dag_run"]
-    start = dag_run.data_interval_start
+    start, end = dag_run.data_interval_start, dag_run.data_interval_end
     named = None if settings.day is None else line.number_of(settings.day)
     if dag_run.run_type in ("scheduled", "backfill"):
-        assert start
-        number = line.number_of(start.date().isoformat())
+        assert start and end
+        number = _day_before(end, line)
+        if (days := number - _day_before(start, line)) > 1:
+            raise CriteoError(
+                f"This run's data interval has {days} days, but a run adds one day to a line. Give "
+                'the DAG a schedule that runs every day, such as "0 3 * * *".'
+            )
         if run.given.get("day") not in (None, "") and named != number:
             raise CriteoError(
                 f"The conf sets day to {settings.day}, but a {dag_run.run_type} run takes the day "
@@ -81,20 +87,20 @@ def _day_of_run(run: Run, line: Line, settings: LineSettings) -> int:
     if named is not None:
         return named
     asked = dag_run.logical_date
-    if not (start and asked) or abs(asked - dag_run.run_after) < ABOUT_NOW:
+    if not (end and asked) or abs(asked - dag_run.run_after) < ABOUT_NOW:
         return run.recorded.result.get("day", line.next_day)
     if dag_run.run_type == "operator_triggered":
         # Airflow takes this run's interval from the clock, and a manual one's from its date.
-        start = asked - timedelta(days=1)
-    return line.number_of(start.date().isoformat())
+        end = asked
+    return _day_before(end, line)
 
 
-def keep_source(context: Context) -> None:
-    """Saves the run's source as the line's, once `check_drift` has accepted its rows."""
-    with run_of(context) as run:
-        if run.own_source:
-            line = Line.get(run.store, run.settings.line)
-            remember_source(line, run.settings, run.plan.days[0].number)
+def _day_before(moment: datetime, line: Line) -> int:
+    """The last day that is over by then, in the time zone of the DAG's schedule."""
+    dag = get_current_context()["dag"]
+    timetable = getattr(dag.timetable, "timetable", dag.timetable)  # if it has assets too
+    there = pendulum.instance(moment).in_timezone(getattr(timetable, "timezone", dag.timezone))
+    return line.number_of(there.date().isoformat()) - 1
 
 
 @sensor(timedelta(days=90))

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from airflow.sdk import Asset, task
+from airflow.sdk import task
 from airflow.sdk.exceptions import AirflowSkipException
 
 from criteo_airflow.airflow.alerts import alert
@@ -12,10 +12,8 @@ from criteo_airflow.airflow.tracking import Run, current_run
 from criteo_airflow.errors import CriteoError
 from criteo_airflow.lines.availability import Availability
 from criteo_airflow.lines.line import Line
-from criteo_airflow.lines.line_settings import settings_in
+from criteo_airflow.lines.line_settings import remember_source, settings_in
 from criteo_airflow.manifests.line import LineDay
-
-SERVING_MODEL = Asset(name="criteo_serving_model", group="model")
 
 
 @task
@@ -42,12 +40,14 @@ def check_drift() -> None:
         rest, day = begin(_line(run), run.settings, run.plan.days[0])
         day.write(run.store, run.path(DAY_RECORD))
         rest.write(run.store, run.plan_path)
+        if run.own_source:  # its rows have proved good
+            remember_source(_line(run), run.settings, day.number)
         finding = f"accepted: {'; '.join(day.drift)}" if day.drift else "no drift"
         figures = day.figures
         run.outcome = "done", f"{figures.rows:,} rows, {figures.click_rate:.2%} clicks, {finding}"
 
 
-@task(outlets=[SERVING_MODEL], multiple_outputs=False)
+@task(multiple_outputs=False)
 def promote() -> dict[str, Any]:
     """Checks the previous model on the day, records the day, and promotes or refuses its model."""
     with current_run() as run:
@@ -72,7 +72,7 @@ def promote() -> dict[str, Any]:
             # Being skipped keeps the asset from being updated.
             raise AirflowSkipException(refusal)
         run.outcome = "done", f"The model of {line.title(day.number)} serves. {decision.verdict}"
-        return announce(run, SERVING_MODEL, {"line": line.name, **row})
+        return announce(run, {"line": line.name, **row})
 
 
 def _line(run: Run) -> Line:

@@ -5,49 +5,42 @@ from typing import Any
 from airflow.sdk import Param
 
 from criteo_airflow.airflow.conf import form_defaults
-from criteo_airflow.settings import DAILY_DAG, DAILY_GROUPS, FOREIGN, GROUPS, RESERVED, SNAPSHOT_DAG
+from criteo_airflow.airflow.wording import FIELDS, title
+from criteo_airflow.settings import DAILY_DAG, SNAPSHOT_DAG, Settings
 
-# Every other field is folded away, in a section named after its group.
-SHOWN = {
-    SNAPSHOT_DAG: "source schema store days max_rows_per_day recipe train model name",
-    DAILY_DAG: "source schema store line day first_date model accept_drift redo",
+# Where the form needs other words than the flag.
+DESCRIPTIONS = {
+    (SNAPSHOT_DAG, "name"): "A label for the data set and the model. Use letters, digits, dots, "
+    "hyphens and underscores. Spaces become hyphens.",
+    (SNAPSHOT_DAG, "model"): "The architecture. Default: dlrm.",
+    (DAILY_DAG, "source"): "Where the days are: a folder, a gs:// or s3:// prefix, or a URL with "
+    "{day}. Blank means the line's own. In a backfill, tick 'Override parameters on existing "
+    "runs', or Airflow does not send this form.",
 }
-LINE_SOURCE = (
-    " Blank means the line's own. A new line needs one. In a backfill, tick 'Override parameters "
-    "on existing runs', or Airflow does not send this form."
-)
 
 
-def trigger_form(dag_id: str) -> dict[str, Param]:
-    shown, defaults = SHOWN[dag_id].split(), form_defaults(dag_id)
-    fields = {
-        name: _param(dag_id, name, schema, defaults[name], None if name in shown else section)
-        for section, group in (DAILY_GROUPS | GROUPS).items()
-        for name, schema in group.model_json_schema()["properties"].items()
-        if name not in FOREIGN[dag_id] and name not in RESERVED
+def trigger_form(kind: str) -> dict[str, Param]:
+    schemas, defaults = Settings.model_json_schema()["properties"], form_defaults(kind)
+    return {
+        name: Param(
+            defaults[name],
+            DESCRIPTIONS.get((kind, name), schemas[name]["description"]),
+            # Sorted, because any difference between two parses makes a new version of the DAG.
+            schema=dict(sorted((_rules(schemas[name]) | {"title": title(name)}).items())),
+        )
+        for name in FIELDS[kind]
     }
-    return {name: fields[name] for name in shown} | fields
 
 
-def _param(
-    dag_id: str, name: str, schema: dict[str, Any], default: Any, section: str | None
-) -> Param:
-    if (dag_id, name) == (DAILY_DAG, "source"):
-        types = [{"type": "string"}, {"type": "null"}]
-        schema = {"anyOf": types, "description": schema["description"] + LINE_SOURCE}
-    kind = schema.get("anyOf", [schema])[0]
-    rules = {key: kind[key] for key in kind.keys() - {"default", "description", "const"}}
-    if "const" in kind:
-        rules["enum"] = [kind["const"]]
-    if "anyOf" in schema:
-        # The form insists on a value unless the type allows null.
-        rules["type"] = [each["type"] for each in schema["anyOf"]]
+def _rules(schema: dict[str, Any]) -> dict[str, Any]:
+    first, *others = schema.get("anyOf", [schema])
+    if first["type"] == "string" and not first.keys() & {"enum", "format"}:
+        # Without rules, a field is one line, and a conf may give it a number or an object. The
+        # run checks the text, because Airflow would refuse it with only "Bad Request".
+        return {}
+    rules = {key: first[key] for key in first.keys() - {"default", "description"}}
+    if others:  # the form insists on a value unless the type allows null
+        rules["type"] = [each["type"] for each in (first, *others)]
         if "enum" in rules:
-            rules["enum"] = [*rules["enum"], None]
-    if name == "schema":  # Airflow checks a conf against the form, which shows the first type
-        rules["type"] = ["string", "object"]
-    rules["title"] = name.replace("_", " ").capitalize()
-    if section:
-        rules["section"] = section
-    # Sorted, because any difference between two parses makes a new version of the DAG.
-    return Param(default, schema["description"], schema=dict(sorted(rules.items())))
+            rules |= {"enum": [*rules["enum"], None], "values_display": {"null": "Default"}}
+    return rules

@@ -37,7 +37,7 @@ def _tab(destination: str) -> dict[str, Any]:
         "destination": destination,
         "url_route": f"criteo-{destination.replace('_', '-')}",
         "href": f"{PREFIX}/run?dag_id={{DAG_ID}}&run_id={{RUN_ID}}",
-        "applies_to": {"dag.dag_id": ["criteo_snapshot", "criteo_daily"]},
+        "applies_to": {"dag.tags.name": ["criteo"]},
     }
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from airflow.sdk import Asset, get_current_context, task
+from airflow.sdk import get_current_context, task
 from airflow.sdk.exceptions import AirflowSkipException
 
 from criteo_airflow.airflow.alerts import notifier
@@ -14,10 +14,6 @@ from criteo_airflow.manifests.line import LineDay
 from criteo_airflow.manifests.model import EarlierModels
 from criteo_airflow.manifests.plan import Day, Plan
 from criteo_airflow.stages.pending import days_to_parse
-
-# The store is chosen per run, so it is each event's extra that says where the output is.
-DATASET = Asset(name="criteo_dataset", group="dataset")
-MODEL = Asset(name="criteo_model", group="model")
 
 # In a daily run's folder, the day's record from `check_drift` until `promote` adds it to the line.
 DAY_RECORD = "day.json"
@@ -76,22 +72,22 @@ def _planned_day(run: Run, number: int) -> Day:
     return next(day for day in run.plan.days if day.number == number)
 
 
-@task(outlets=[DATASET], multiple_outputs=False)
+@task(multiple_outputs=False)
 def publish() -> dict[str, Any]:
     """Makes the checked data set the store's latest."""
     with current_run() as run:
         from criteo_airflow.pipeline.publishing import publish_dataset
 
-        return announce(run, DATASET, publish_dataset(run.plan))
+        return announce(run, publish_dataset(run.plan))
 
 
-@training_task(outlets=[MODEL], multiple_outputs=False)
+@training_task(multiple_outputs=False)
 def train() -> dict[str, Any]:
     """Trains on this run's data set, whichever is the latest by now."""
     with current_run() as run:
         if not run.settings.train:
             raise AirflowSkipException("Training is turned off.")
-        return announce(run, MODEL, train_anywhere(run, run.plan.dataset.key, earlier_models(run)))
+        return announce(run, train_anywhere(run, run.plan.dataset.key, earlier_models(run)))
 
 
 def earlier_models(run: Run) -> EarlierModels | None:
@@ -99,9 +95,11 @@ def earlier_models(run: Run) -> EarlierModels | None:
     return run.read(LineDay, DAY_RECORD).earlier if is_day_of_line else None
 
 
-def announce(run: Run, asset: Asset, result: dict[str, Any]) -> dict[str, Any]:
-    run.result = result
-    get_current_context()["outlet_events"][asset].extra = {"store": run.store.url, **result}
+def announce(run: Run, result: dict[str, Any]) -> dict[str, Any]:
+    """The store is chosen per run, so it is each asset event that says where the output is."""
+    run.result, context = result, get_current_context()
+    for asset in context["task"].outlets:
+        context["outlet_events"][asset].extra = {"store": run.store.url, **result}
     return result
 
 

@@ -6,7 +6,7 @@ import signal
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, NoReturn, TypeVar
 
@@ -20,7 +20,7 @@ from airflow.sdk.exceptions import (
 )
 
 from criteo_airflow.airflow.alerts import alert
-from criteo_airflow.airflow.conf import given_in, named, settings_of, trusted_plan
+from criteo_airflow.airflow.conf import Setup, given_in, named, settings_of, trusted_plan
 from criteo_airflow.airflow.reporting import report_if_over
 from criteo_airflow.errors import CriteoError, Drifted, NothingToDo
 from criteo_airflow.integrations.gcp.credentials import google_credentials
@@ -33,7 +33,7 @@ from criteo_airflow.manifests.runs import (
     reason_for,
     run_id_of,
 )
-from criteo_airflow.settings import Settings
+from criteo_airflow.settings import SNAPSHOT_DAG, Settings
 from criteo_airflow.storage import leases
 from criteo_airflow.storage.records import Versioned
 from criteo_airflow.storage.store import Store
@@ -66,6 +66,7 @@ class Run:
     store: Store
     blank_record: RunRecord
     step: str
+    kind: str = SNAPSHOT_DAG
     started: datetime = field(default_factory=lambda: datetime.now(UTC))
     outcome: tuple[StepState, str] = ("done", "")
     result: dict[str, Any] = field(default_factory=dict)
@@ -76,8 +77,8 @@ class Run:
         return RunRecord.find(self.store, self.blank_record.id) or self.blank_record
 
     def resolve_settings(self) -> Settings:
-        """What the conf and the variables ask for. Only `plan` and the tasks before it use this."""
-        settings = settings_of(self.given, self.blank_record.dag_id)
+        """What the conf and the deployment ask for. Only `plan` and tasks before it use this."""
+        settings = settings_of(self.given, self.kind)
         return settings.with_credentials(self.store.credentials)
 
     @cached_property
@@ -216,16 +217,17 @@ def _terminate(*_: Any) -> NoReturn:
 
 @contextmanager
 def run_of(context: Context) -> Iterator[Run]:
-    dag_run = context["dag_run"]
-    conf = dag_run.conf or {}
+    dag_run, setup = context["dag_run"], Setup.of(context["dag"])
+    own_params = context["dag"].params.keys() - Settings.model_fields.keys()
+    conf = {name: value for name, value in (dag_run.conf or {}).items() if name not in own_params}
     record = RunRecord(
         id=run_id_of(dag_run.dag_id, dag_run.run_id, dag_run.run_after),
         dag_id=dag_run.dag_id,
         dag_run_id=dag_run.run_id,
-        last_step=context["dag"].leaves[0].task_id,
+        last_step=setup.last_step,
     )
-    with opened_store(conf) as store:
-        yield Run(given_in(conf, dag_run.dag_id), store, record, context["ti"].task_id)
+    with setup.with_file(), opened_store(conf) as store:
+        yield Run(given_in(conf, setup.kind), store, record, context["ti"].task_id, setup.kind)
 
 
 def source_in(conf: Mapping[str, Any] | None) -> str:
@@ -267,15 +269,5 @@ def _record_retry(context: Context) -> None:
     _record_error(context, "retrying")
 
 
-DEFAULT_ARGS = {
-    "owner": "criteo",
-    "retries": 2,
-    "retry_delay": timedelta(seconds=10),
-    "retry_exponential_backoff": 2,
-    # The pause grows with every try that a task ever had, those before a clearing too.
-    "max_retry_delay": timedelta(seconds=40),
-    # A step with nothing to do is skipped, and the chain goes on.
-    "trigger_rule": "none_failed",
-    "on_failure_callback": [_record_failure, _alert_failure],
-    "on_retry_callback": [_record_retry],
-}
+FAILURE_CALLBACKS = [_record_failure, _alert_failure]
+RETRY_CALLBACKS = [_record_retry]

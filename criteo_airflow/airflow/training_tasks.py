@@ -91,11 +91,11 @@ def deploy() -> dict[str, Any]:
     """Creates or updates a SageMaker endpoint. A line's gets only the model that it serves."""
     with current_run() as run:
         endpoint, result = None, run.recorded.result
-        if not (refusal := why_not_deployed(run.given, run.blank_record.dag_id)):
+        if not (refusal := why_not_deployed(run.given, run.kind)):
             from criteo_airflow.integrations.aws.endpoint import Endpoint
 
             endpoint = Endpoint(run.settings)
-        if run.blank_record.dag_id == DAILY_DAG:
+        if run.kind == DAILY_DAG:
             run.result = deploy_line(Line.get(run.store, run.settings.line), endpoint)
         elif endpoint and "model_archive" in result:
             run.result = endpoint.deploy(result["model_archive"])

@@ -81,6 +81,11 @@ class RunRecord(Versioned):
         return f"after {self.steps[-1].name}" if self.steps else "plan"
 
     @property
+    def is_daily(self) -> bool:
+        """Whether it is a run of the daily DAG, or of a copy."""
+        return self.step("wait_for_day") is not None
+
+    @property
     def last_moved(self) -> datetime:
         return max(step.updated for step in self.steps)
 

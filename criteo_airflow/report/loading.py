@@ -18,7 +18,6 @@ from criteo_airflow.manifests.raw import RawManifest
 from criteo_airflow.manifests.runs import RunRecord
 from criteo_airflow.manifests.vocabulary import VocabularyManifest
 from criteo_airflow.schema import CRITEO, Schema
-from criteo_airflow.settings import DAILY_DAG, SNAPSHOT_DAG
 from criteo_airflow.storage import pointers
 from criteo_airflow.storage.answers import asking_once
 from criteo_airflow.storage.outputs import Manifest
@@ -108,7 +107,7 @@ def of_run(store: Store, run: RunRecord) -> ReportData:
     data.dataset = data.find(
         DatasetManifest, plan.dataset.key if plan else run.result.get("dataset")
     )
-    if run.dag_id == DAILY_DAG:
+    if run.is_daily:
         name = plan.settings.line if plan else run.result.get("line")
         data.lines = [line for line in data.read(_lines) or [] if name in (line.name, None)]
     if data.dataset and run.state == "succeeded":
@@ -167,7 +166,7 @@ def _latest(data: ReportData, kind: type[Kind]) -> Kind | None:
 
 def _has_unrecorded_work(data: ReportData, last: RunRecord, recent: list[RunRecord]) -> bool:
     """Whether the pointers that the last run has set now name an output that no run recorded."""
-    if (last.dag_id, last.state) != (SNAPSHOT_DAG, "succeeded"):
+    if last.command or last.is_daily or last.state != "succeeded":
         return False
     recorded = {run.result.get(name) for run in recent for name in ("dataset", "model_key")}
     return any(each and each.key not in recorded for each in (data.dataset, data.model))
@@ -178,6 +177,6 @@ def _completed(data: ReportData) -> ReportData:
         data.is_published = data.dataset.key in (data.read(pointers.names, DatasetManifest) or {})
     if not data.vocabulary and (made := data.dataset or data.model):
         data.vocabulary = data.find(VocabularyManifest, made.vocabulary)
-    if not (data.run and data.run.dag_id == DAILY_DAG):
+    if not (data.run and data.run.is_daily):
         data.models = data.read(model_rows) or []
     return data

@@ -135,7 +135,7 @@ def settings_from(values: Mapping[str, str]) -> Iterator[None]:
 
 def environment() -> dict[str, str]:
     """The text that the settings file, or else a CRITEO_* variable, gives each setting."""
-    return {**_variables(), **_FILE.get({})}
+    return {name: text for name, text in {**_variables(), **_FILE.get({})}.items() if text}
 
 
 def file_as_variables() -> dict[str, str]:

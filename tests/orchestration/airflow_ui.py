@@ -91,9 +91,9 @@ def as_variables(settings):
 
 
 @contextmanager
-def criteo_ui(folder, store="store", **variables):
+def criteo_ui(folder, store="store", flags=(), **variables):
     """Its home is `folder`/home, and its store by default `folder`/store."""
-    command = [CRITEO, "ui", "--port", "0", "--home", "home", "--store", store, "--json"]
+    command = [CRITEO, "ui", "--port", "0", "--home", "home", "--store", store, "--json", *flags]
     with subprocess.Popen(
         command, cwd=folder, env=os.environ | variables, stdout=subprocess.PIPE
     ) as process:

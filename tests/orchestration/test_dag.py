@@ -7,7 +7,8 @@ import sys
 import pytest
 
 from criteo_airflow.airflow.embedded.home import private_environment
-from criteo_airflow.settings import FOREIGN, RESERVED, Settings
+from criteo_airflow.settings import FOREIGN, RESERVED, SNAPSHOT_DAG, Settings
+from tests.orchestration.copies import copy_dag
 from tests.support import ROOT
 
 pytestmark = pytest.mark.slow
@@ -74,7 +75,7 @@ def parsed(tmp_path_factory):
         tmp_path_factory.mktemp("home"),
         PARSE,
         str(ROOT),
-        CRITEO_SEED="7",
+        CRITEO_EPOCHS="7",
         CRITEO_MINCOUNT="5",
         CRITEO_WORKERS="many",
         CRITEO_MAX_JOB_HOURS="inf",
@@ -99,17 +100,14 @@ def test_the_tasks_are_the_chain(parsed):
     )
 
 
-def test_the_form_describes_every_unreserved_setting_and_shows_nine(parsed):
+def test_the_form_has_a_few_described_settings_and_no_reserved_one(parsed):
     fields = parsed["fields"]
-    assert (
-        fields.keys() == Settings.model_fields.keys() - FOREIGN["criteo_snapshot"] - RESERVED.keys()
-    )
-    assert all(field["description"] and field["schema"]["type"] for field in fields.values())
-    assert sum("section" not in field["schema"] for field in fields.values()) == 9
+    assert 5 < len(fields) <= 10 and all(field["description"] for field in fields.values())
+    assert fields.keys() < Settings.model_fields.keys() - FOREIGN[SNAPSHOT_DAG] - RESERVED.keys()
 
 
 def test_variables_are_the_defaults_without_their_secrets(parsed):
-    assert parsed["fields"]["seed"]["value"] == 7
+    assert parsed["fields"]["epochs"]["value"] == 7
     assert parsed["fields"]["source"]["value"] == "https://127.0.0.1/day_{day}.gz"
 
 
@@ -164,3 +162,75 @@ def test_a_sensor_gives_up_after_its_timeout_and_says_what_it_waited_for(days, t
     places = map(str, [dag_file, days, tmp_path / "store"])
     note = in_airflow(tmp_path, IMPATIENT, *places, AIRFLOW__CORE__DAGS_FOLDER=str(dag_file.parent))
     assert note == f"Gave up after 0:00:04: day 5 (2015-02-20) is not at {days}"
+
+
+COPIES = """
+import json, sys
+from datetime import date
+from types import SimpleNamespace
+
+import pendulum
+from airflow.dag_processing.dagbag import DagBag
+from airflow.sdk.execution_time.context import set_current_context
+from airflow.serialization.serialized_objects import DagSerialization
+from airflow.timetables.base import TimeRestriction
+
+from criteo_airflow.airflow.daily_sensors import _day_of_run
+from criteo_airflow.errors import CriteoError
+from criteo_airflow.lines.line import number_of
+from criteo_airflow.settings import Settings
+
+def first_day(dag):
+    "What the first run from Monday 2 June on takes, as a day of June."
+    timetable = DagSerialization.from_dict(DagSerialization.to_dict(dag)).timetable
+    since = TimeRestriction(pendulum.datetime(2025, 6, 2, tz=dag.timezone), None, catchup=True)
+    info = timetable.next_dagrun_info(last_automated_data_interval=None, restriction=since)
+    if not info:
+        return None
+    start, end = info.data_interval
+    run = SimpleNamespace(run_type="scheduled", data_interval_start=start, data_interval_end=end)
+    line = SimpleNamespace(number_of=lambda day: number_of(day, date(2025, 5, 31)))
+    try:
+        with set_current_context({"dag": dag, "dag_run": run}):
+            return _day_of_run(SimpleNamespace(given={}), line, Settings())
+    except CriteoError as error:
+        return str(error)
+
+bag = DagBag(sys.argv[1])
+print(json.dumps({
+    "errors": {file.rpartition("/")[2]: text for file, text in bag.import_errors.items()},
+    "days": {name: first_day(dag) for name, dag in bag.dags.items()},
+    "assets": [each.name for task in bag.dags["nightly"].tasks for each in task.outlets],
+}))
+"""
+
+
+def test_copies_take_any_schedule_and_refuse_wrong_settings(tmp_path):
+    folder, utc = tmp_path / "dags", "pendulum.datetime(2020, 1, 1)"
+    tokyo = 'pendulum.datetime(2020, 1, 1, tz="Asia/Tokyo")'
+    schedules = {
+        "cron": ('"30 2 * * *"', utc, 2),
+        "tokyo": ('"@daily"', tokyo, 2),
+        "west": ('CronDataIntervalTimetable("0 22 * * *", timezone="America/Denver")', utc, 1),
+        "delta": ("timedelta(days=1)", utc, 2),
+        "hourly": ('"@hourly"', utc, 1),
+        "trigger": ('CronTriggerTimetable("0 3 * * *", timezone="UTC")', utc, 1),
+        "manual": ("None", utc, None),
+        "asset": ('[Asset("logs")]', utc, None),
+    }
+    for name, (schedule, start, _) in schedules.items():
+        copy_dag("daily", folder, name, schedule=schedule, start_date=start)
+    copy_dag("daily", folder, "weekly", schedule='"@weekly"')
+    copy_dag("snapshot", folder, "nightly", "epochs: 2", schedule='"@daily"', default_args="{}")
+    copy_dag("snapshot", folder, "typo", "epoch: 2")
+    copy_dag("snapshot", folder, "param", params='{"epochs": 2}')
+
+    found = in_airflow(tmp_path, COPIES, str(folder))
+    assert found["errors"].keys() == {"typo.py", "param.py"}
+    assert "typo.yaml, line 1: 'epoch' is not a setting" in found["errors"]["typo.py"]
+    assert "Put it in a settings file" in found["errors"]["param.py"]
+    assert {name: found["days"][name] for name in schedules} == {
+        name: day for name, (*_, day) in schedules.items()
+    }
+    assert "has 7 days, but a run adds one day" in found["days"]["weekly"]
+    assert found["assets"] == ["nightly_dataset", "nightly_model"]

@@ -1,15 +1,18 @@
 """The DAG under a real scheduler."""
 
+import shutil
 from pathlib import Path
 
+import pendulum
 import psutil
 import pytest
 import requests
 import yaml
 
+from criteo_airflow.lines.line import Line
 from criteo_airflow.manifests.runs import RunRecord
 from criteo_airflow.storage.store import Store
-from tests.orchestration.airflow_ui import eventually
+from tests.orchestration.airflow_ui import DagRun, eventually
 from tests.schemas import logs
 from tests.support import criteo_error
 
@@ -136,3 +139,50 @@ def test_a_conf_may_hold_a_schema_as_an_object(airflow, tmp_path):
     record = record_of(airflow, run)
     assert (record.step("rebalance").note, record.result["test_rows"]) == ("1,500 day(s)", 75)
     assert len(run.tasks("download")) == 1
+
+
+@pytest.fixture(scope="module")
+def scheduled(airflow, folder, days):
+    """The first run of two copies of the daily DAG. Each has its zone's yesterday as its logs."""
+    yesterdays = {
+        "eu": pendulum.now("Asia/Tokyo").subtract(days=1).date(),
+        "us": pendulum.now("UTC").subtract(days=1, hours=3).date(),
+    }
+    for name, date in yesterdays.items():
+        (day := folder / f"{name}-logs" / f"day={date}").mkdir(parents=True)
+        shutil.copy(days / "day_0.gz", day / "part-0.gz")
+        (day / "_SUCCESS").touch()
+        airflow.call("PATCH", f"dags/acme_ctr_{name}", is_paused=False)
+
+    def first_run(dag_id):
+        (run,) = eventually(lambda: airflow.call("GET", f"dags/{dag_id}/dagRuns")["dag_runs"])
+        return DagRun(airflow, dag_id, run["dag_run_id"])
+
+    runs = {name: first_run(f"acme_ctr_{name}") for name in yesterdays}
+    assert [run.finish() for run in runs.values()] == ["success", "success"]
+    return runs, yesterdays
+
+
+def test_two_scheduled_lines_each_have_their_settings_and_their_day(airflow, folder, scheduled):
+    for name, store in (("eu", folder / "eu"), ("us", folder / "store")):
+        (line,) = Line.all(Store(str(store)))
+        assert (line.name, list(map(line.date_of, line.days))) == (name, [scheduled[1][name]])
+        assert line.days[0].figures.rows == 400 and bool(line.serving) == (name == "eu")
+    assert record_of(airflow, scheduled[0]["us"]).state == "succeeded"  # before their own task
+
+
+def test_each_copy_has_its_own_assets(airflow, scheduled):
+    names = {asset["name"] for asset in airflow.call("GET", "assets")["assets"]}
+    assert names >= {"criteo_model", "acme_ctr_eu_serving_model", "acme_ctr_us_serving_model"}
+    (event,) = airflow.call("GET", "assets/events?source_dag_id=acme_ctr_eu")["asset_events"]
+    assert (event["name"], event["extra"]["line"]) == ("acme_ctr_eu_serving_model", "eu")
+
+
+def test_a_copy_keeps_its_own_callback_beside_the_alert_of_its_file(
+    airflow, folder, alerts, scheduled
+):
+    run = airflow.trigger("acme_ctr_us", settings="other.yaml", ticket="theirs")
+    assert failure_of(airflow, run).note == "'settings' is not a setting. Leave it out."
+    (alert,) = eventually(lambda: alerts[0])  # the other DAGs name no notifier
+    assert "'settings' is not a setting" in alert["message"]
+    eventually((folder / "told").exists)

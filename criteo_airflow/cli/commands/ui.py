@@ -22,8 +22,13 @@ from criteo_airflow.settings.group import variable
     default=lambda: Path(click.get_app_dir("criteo"), "airflow"),
     help="Where this Airflow keeps its runs, logs and password. Default: your config folder.",
 )
+@click.option(
+    "--dags",
+    type=click.Path(exists=True, file_okay=False, resolve_path=True),
+    help="A folder with your own copies of the DAG files, to run instead of the project's.",
+)
 @json_flag
-def command(store: str | None, port: int, home: Path, as_json: bool) -> None:
+def command(store: str | None, port: int, home: Path, dags: str | None, as_json: bool) -> None:
     """Start Airflow's web UI on this machine, and print its address and login."""
     from criteo_airflow.airflow.embedded.services import running_services
     from criteo_airflow.storage.store import Store
@@ -32,10 +37,13 @@ def command(store: str | None, port: int, home: Path, as_json: bool) -> None:
     login = None
     try:
         store = Store(StoreSettings.load({"store": store}).store).url
+        variables = {variable("store"): store}
+        if dags:
+            variables["AIRFLOW__CORE__DAGS_FOLDER"] = dags
         click.echo("Starting Airflow", err=True)
         with (
             suppress(KeyboardInterrupt),
-            running_services(home, port, {variable("store"): store}) as services,
+            running_services(home, port, variables) as services,
         ):
             login = {
                 "url": services.url,
@@ -48,7 +56,8 @@ def command(store: str | None, port: int, home: Path, as_json: bool) -> None:
                 click.echo(json.dumps(login))
             else:
                 show_fields(login)
-            click.echo("Log in and trigger criteo_snapshot. Ctrl-C stops Airflow.", err=True)
+            first = "a DAG" if dags else "criteo_snapshot"
+            click.echo(f"Log in and trigger {first}. Ctrl-C stops Airflow.", err=True)
             services.wait()
     except (CriteoError, OSError) as error:
         if as_json and login is None:

@@ -1,0 +1,106 @@
+"""Completes a DAG file, or a copy of one under any id, schedule and default arguments."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from datetime import timedelta
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+from airflow.sdk import (
+    DAG,
+    Asset,
+    CronDataIntervalTimetable,
+    DeltaDataIntervalTimetable,
+    TriggerRule,
+)
+
+from criteo_airflow.airflow.conf import Setup
+from criteo_airflow.airflow.form import trigger_form
+from criteo_airflow.airflow.tracking import FAILURE_CALLBACKS, RETRY_CALLBACKS
+from criteo_airflow.errors import CriteoError
+from criteo_airflow.settings import DAILY_DAG, SNAPSHOT_DAG, Settings
+from criteo_airflow.settings.file import read_settings_file
+from criteo_airflow.settings.group import all_names, environment, settings_from
+
+DEFAULT_ARGS = {
+    "owner": "criteo",
+    "retries": 2,
+    "retry_delay": timedelta(seconds=10),
+    "retry_exponential_backoff": 2,
+    # The pause grows with every try that a task ever had, those before a clearing too.
+    "max_retry_delay": timedelta(seconds=40),
+}
+
+# The asset that a task updates. A line announces a model only once it is promoted.
+ASSETS = {
+    SNAPSHOT_DAG: {"publish": "dataset", "train": "model"},
+    DAILY_DAG: {"promote": "serving_model"},
+}
+
+
+def set_up(dag: DAG, settings: str | Path | None = None) -> None:
+    """Adds the form, the assets, the report and the alerts to a DAG that has its tasks.
+
+    `settings` is a settings file, relative to the DAG file.
+    """
+    for name in sorted(dag.params.keys() & all_names()):
+        raise CriteoError(
+            f"The params of {dag.dag_id} have the setting `{name}`, which scheduled runs would not "
+            "get. Put it in a settings file, and give that to `set_up`."
+        )
+    kind = DAILY_DAG if "wait_for_day" in dag.task_dict else SNAPSHOT_DAG
+    file = Path(dag.fileloc).parent / settings if settings else None
+    ours: list[Any] = list(filter(_is_ours, dag.topological_sort()))
+    with settings_from(read_settings_file(file) if file else {}):
+        dag.params.update(trigger_form(kind))
+        chosen = {name: field.default for name, field in Settings.model_fields.items()}
+        chosen |= environment()
+    setup = Setup(
+        kind=kind,
+        settings_file=str(file) if file else None,
+        last_step=ours[-1].task_id,
+        **{name: chosen[name] for name in Setup.PLACE},
+    )
+    dag.default_args[Setup.TAG] = asdict(setup)
+    dag.tags.add(Setup.TAG)
+    if kind == DAILY_DAG:
+        _use_data_intervals(dag)
+
+    for task in dag.tasks:
+        task.on_failure_callback = [*_with(setup, FAILURE_CALLBACKS), *task.on_failure_callback]
+    prefix = "criteo" if dag.dag_id == kind else dag.dag_id
+    for task in ours:
+        task.on_retry_callback = [*_with(setup, RETRY_CALLBACKS), *task.on_retry_callback]
+        # A step with nothing to do is skipped, and the chain goes on.
+        task.trigger_rule = TriggerRule.NONE_FAILED
+        if name := ASSETS[kind].get(task.task_id):
+            asset = Asset(name=f"{prefix}_{name}", group=name.removeprefix("serving_"))
+            task.outlets = [*task.outlets, asset]
+
+
+def _is_ours(task: Any) -> bool:
+    """A copy may have tasks of its own."""
+    return getattr(task, "python_callable", task).__module__.startswith(f"{__package__}.")
+
+
+def _with(setup: Setup, callbacks: list[Callable[..., None]]) -> list[Callable[..., None]]:
+    """The DAG processor calls them too, and it serves every DAG."""
+
+    def wrapped(callback: Callable[..., None]) -> Callable[..., None]:
+        @wraps(callback)
+        def call(context: Any) -> None:
+            with setup.with_file():
+                callback(context)
+
+        return call
+
+    return list(map(wrapped, callbacks))
+
+
+def _use_data_intervals(dag: DAG) -> None:
+    """Runs start at the same times, and the dates of a backfill are then the days that it adds."""
+    if isinstance(dag.schedule, timedelta):
+        dag.timetable = DeltaDataIntervalTimetable(dag.schedule)
+    elif isinstance(dag.schedule, str) and dag.schedule not in ("@once", "@continuous"):
+        dag.timetable = CronDataIntervalTimetable(dag.schedule, dag.timezone)
