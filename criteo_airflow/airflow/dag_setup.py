@@ -68,14 +68,14 @@ def set_up(dag: DAG, settings: str | Path | None = None) -> None:
         _use_data_intervals(dag)
 
     for task in dag.tasks:
-        task.on_failure_callback = [*_with(setup, FAILURE_CALLBACKS), *task.on_failure_callback]
+        task.on_failure_callback = _joined(setup, FAILURE_CALLBACKS, task.on_failure_callback)
     prefix = "criteo" if dag.dag_id == kind else dag.dag_id
     for task in ours:
-        task.on_retry_callback = [*_with(setup, RETRY_CALLBACKS), *task.on_retry_callback]
+        task.on_retry_callback = _joined(setup, RETRY_CALLBACKS, task.on_retry_callback)
         # A step with nothing to do is skipped, and the chain goes on.
         task.trigger_rule = TriggerRule.NONE_FAILED
-        if name := ASSETS[kind].get(task.task_id):
-            asset = Asset(name=f"{prefix}_{name}", group=name.removeprefix("serving_"))
+        if output := ASSETS[kind].get(task.task_id):
+            asset = Asset(name=f"{prefix}_{output}", group=output.removeprefix("serving_"))
             task.outlets = [*task.outlets, asset]
 
 
@@ -84,10 +84,10 @@ def _is_ours(task: Any) -> bool:
     return getattr(task, "python_callable", task).__module__.startswith(f"{__package__}.")
 
 
-def _with(setup: Setup, callbacks: list[Callable[..., None]]) -> list[Callable[..., None]]:
-    """The DAG processor calls them too, and it serves every DAG."""
+def _joined(setup: Setup, ours: list[Callable[..., None]], theirs: Any) -> list[Any]:
+    """Each of ours puts the settings file in force, as the DAG processor may be its caller."""
 
-    def wrapped(callback: Callable[..., None]) -> Callable[..., None]:
+    def with_file(callback: Callable[..., None]) -> Callable[..., None]:
         @wraps(callback)
         def call(context: Any) -> None:
             with setup.with_file():
@@ -95,7 +95,7 @@ def _with(setup: Setup, callbacks: list[Callable[..., None]]) -> list[Callable[.
 
         return call
 
-    return list(map(wrapped, callbacks))
+    return [*map(with_file, ours), *([theirs] if callable(theirs) else theirs or [])]
 
 
 def _use_data_intervals(dag: DAG) -> None:

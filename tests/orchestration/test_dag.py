@@ -221,7 +221,8 @@ def test_copies_take_any_schedule_and_refuse_wrong_settings(tmp_path):
     for name, (schedule, start, _) in schedules.items():
         copy_dag("daily", folder, name, schedule=schedule, start_date=start)
     copy_dag("daily", folder, "weekly", schedule='"@weekly"')
-    copy_dag("snapshot", folder, "nightly", "epochs: 2", schedule='"@daily"', default_args="{}")
+    own = '{"on_failure_callback": print, "on_retry_callback": None}'
+    copy_dag("snapshot", folder, "nightly", "epochs: 2", schedule='"@daily"', default_args=own)
     copy_dag("snapshot", folder, "typo", "epoch: 2")
     copy_dag("snapshot", folder, "param", params='{"epochs": 2}')
 
