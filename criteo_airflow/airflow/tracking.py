@@ -247,7 +247,7 @@ def _record_error(context: Context, state: StepState) -> None:
     if state == "retrying":
         log.warning("%s will be tried again. %s", context["ti"].task_id, note)
     with run_of(context) as run:
-        run.started = context["ti"].start_date or run.started
+        run.started = getattr(context["ti"], "start_date", None) or run.started  # if it began
         step = run.recorded.step(run.step)
         # What the task has recorded itself says more than the news of its killed process.
         if not (step and step.state == state and step.updated >= run.started):
