@@ -45,7 +45,15 @@ def now_serving(line: Line) -> Served | None:
     return history[-1] if history and line.has_model(history[-1].model) else None
 
 
-def serving_model(line: Line) -> ChosenModel:
+def serving_model(line: Line, known: ChosenModel | None = None) -> ChosenModel:
+    """If it is still the `known` one, this takes one read."""
+    if (
+        known
+        and known.manifest
+        and line.serving
+        and line.serving.current.model == known.manifest.key
+    ):
+        return known
     if (served := now_serving(line)) is None:
         raise CriteoError(f"Line {line.name} has no serving model. See `criteo status`.")
     return model_named(line.store, served.model)._replace(line=line.name, day=served.day)

@@ -133,6 +133,9 @@ def _feature_keys(keys: tuple[str, ...]) -> Sequence[str] | None:
 
 def _array(name: str, values: Sequence[Any]) -> Any:
     if name not in HASH_NAMES:
+        if not {list, dict}.isdisjoint(map(type, values)):  # which may be too deep to print
+            row = next(n for n, value in enumerate(values, 1) if isinstance(value, list | dict))
+            raise BadInput(f"request row {row}: {name} is a list or an object. {ADVICE}")
         values = [value if value is None else str(value) for value in values]
     elif not set(map(type, values)) <= {str, type(None)}:
         row = next(n for n, value in enumerate(values, 1) if not isinstance(value, str | None))

@@ -12,7 +12,7 @@ from criteo_airflow.serving.protocol import INVOCATIONS, Payload
 # SageMaker gives a model 60 s, and advises its callers to wait 70.
 CONNECT_SECONDS, READ_SECONDS = 10, 70
 CONNECTIONS = 32
-BUSY_STATUSES = (429, 502, 503, 504)
+BUSY_STATUSES = (408, 429, 502, 503, 504)
 
 
 class EndpointError(CriteoError):

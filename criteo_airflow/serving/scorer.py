@@ -24,6 +24,8 @@ from criteo_airflow.storage.store import Store
 BATCH_SIZE = 4096  # small enough for a batch's embeddings to stay in the cache
 GRAPH = "saved_model.pb"
 
+Inputs = dict[str, NDArray[Any]]
+
 
 class Scorer:
     def __init__(self, model_dir: str) -> None:
@@ -69,16 +71,27 @@ class Scorer:
 
     def score(self, rows: "Columns | Rows") -> NDArray[np.float32]:
         """One click probability per row of a block from the schema's reader."""
-        inputs = _inputs(self.schema, rows) if isinstance(rows, Rows) else _criteo_inputs(rows)
-        batches = list(inputs)
+        return self.predict(self.inputs(rows))
+
+    def inputs(self, rows: "Columns | Rows") -> list[Inputs]:
+        """The block as the model takes it, in batches."""
+        return list(_inputs(self.schema, rows) if isinstance(rows, Rows) else _criteo_inputs(rows))
+
+    def predict(self, batches: list[Inputs]) -> NDArray[np.float32]:
+        return probabilities_in(self.outputs(batches))
+
+    def outputs(self, batches: list[Inputs]) -> list[dict[str, Any]]:
         # TensorFlow shares few of a batch's operations among the cores, but takes many at once.
         each = self._threads.map if len(batches) > 1 else map
-        parts = each(lambda batch: self._score(**batch)["probability"], batches)
-        return np.concatenate([np.empty(0, np.float32), *parts])
+        return list(each(lambda batch: self._score(**batch), batches))
 
     def score_file(self, address: str) -> Iterator[NDArray[np.float32]]:
         """The probabilities of a file's rows in order, a block at a time."""
         return map(self.score, read_rows(address, self.schema, needs_label=False))
+
+
+def probabilities_in(outputs: list[dict[str, Any]]) -> NDArray[np.float32]:
+    return np.concatenate([np.empty(0, np.float32), *(each["probability"] for each in outputs)])
 
 
 def _criteo_inputs(columns: Columns) -> Iterator[dict[str, NDArray[Any]]]:

@@ -1,20 +1,15 @@
 """The HTTP endpoint, as SageMaker and Vertex AI expect it of a container."""
 
 import asyncio
-import csv
-import io
+import logging
 import os
 import re
 import socket
-from collections.abc import Callable
-from contextlib import suppress
-from datetime import UTC, datetime
-from typing import Any
+import time
+from contextlib import nullcontext, suppress
 
-import numpy as np
-import orjson
 import uvicorn
-from numpy.typing import NDArray
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
@@ -23,43 +18,82 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from criteo_airflow.errors import BadInput, CriteoError
-from criteo_airflow.schema import CRITEO, Schema, as_json
-from criteo_airflow.serving import custom_bodies
+from criteo_airflow.schema import as_json
 from criteo_airflow.serving.bodies import READERS, WRITERS
-from criteo_airflow.serving.protocol import CSV, INVOCATIONS, JSON, MAX_BODY_BYTES, PING, SCHEMA
+from criteo_airflow.serving.following import Service
+from criteo_airflow.serving.limits import LINGER_SECONDS, Bodies, TimedConnection
+from criteo_airflow.serving.protocol import CSV, INVOCATIONS, JSON, MODEL_HEADER, PING, SCHEMA
+from criteo_airflow.settings.running import RunnerSettings
 
-Score = Callable[[Any], NDArray[np.float32]]
+log = logging.getLogger(__name__)
 
-LINGER_SECONDS = 5
+# Parsed JSON takes many times its size, so only one body above this is scored on each core.
+LARGE_BODY_BYTES = 1 << 20
 # SageMaker kills a container 30 s after asking it to stop.
 SHUTDOWN_SECONDS = 25
 # Longer than the usual minute of a proxy, which would otherwise reuse a connection as it closes.
 IDLE_SECONDS = 75
 
 
-def make_app(score: Score, schema: Schema = CRITEO) -> Starlette:
-    def answer(body: bytes, sent: str, wanted: str) -> bytes:
-        if schema.is_criteo:
-            return WRITERS[wanted](score(READERS[sent](body)))
-        scores = map(score, custom_bodies.READERS[sent](schema, body))
-        return WRITERS[wanted](np.concatenate([np.empty(0, np.float32), *scores]))
+def make_app(service: Service) -> Starlette:
+    metrics, bodies, cores = service.metrics, Bodies(), asyncio.Semaphore(RunnerSettings().threads)
+
+    async def answer(request: Request, body: bytes) -> Response:
+        model, accept = service.model, request.headers.get("accept", "")
+        headers = {MODEL_HEADER: model.key}
+        if accept == SCHEMA:
+            return Response(as_json(model.schema), headers=headers, media_type=SCHEMA)
+        sent = _request_type(request)
+        wanted = _reply_type(accept, sent)
+        # In a thread, so that health checks are answered meanwhile.
+        scores = await asyncio.to_thread(model.score, body, sent)
+        metrics.count_scores(scores)
+        return Response(WRITERS[wanted](scores.probabilities), headers=headers, media_type=wanted)
+
+    async def reply_to(request: Request) -> Response:
+        try:
+            async with (
+                bodies.read(request) as body,
+                cores if len(body) > LARGE_BODY_BYTES else nullcontext(),
+            ):
+                return await answer(request, body)
+        except BadInput as error:
+            # Its message may quote the rows.
+            place = re.match(r"request (line|row) [0-9,]*[0-9]", str(error))
+            reason = f"The {place[0] if place else 'body'} is bad. The reply says why."
+            return await refuse(request, HTTPException(400, str(error)), reason)
+        except ClientDisconnect:
+            return await refuse(request, HTTPException(400, "The client left during its request."))
+        except HTTPException as error:
+            return await refuse(request, error)
+
+    async def predict(request: Request) -> Response:
+        began, status = time.perf_counter(), 500
+        try:
+            status = (reply := await reply_to(request)).status_code
+            return reply
+        finally:
+            metrics.count_request(status, time.perf_counter() - began)
+
+    async def refuse(request: Request, error: Exception, logged: str = "") -> Response:
+        assert isinstance(error, HTTPException)
+        status, client = error.status_code, request.client and request.client.host
+        log.warning("Refused %s with %s: %.200s", client, status, logged or error.detail)
+        headers = {MODEL_HEADER: service.model.key, **(error.headers or {})}
+        reply = _EarlyReply if status in (413, 503) else JSONResponse
+        return reply({"error": error.detail}, status, headers)
 
     async def ping(request: Request) -> Response:
         return Response()
 
-    async def predict(request: Request) -> Response:
-        try:
-            body = await _body(request)
-            if request.headers.get("accept") == SCHEMA:
-                return Response(as_json(schema), media_type=SCHEMA)
-            sent = _request_type(request)
-            wanted = _reply_type(request.headers.get("accept", ""), sent)
-            # In a thread, so that health checks are answered meanwhile.
-            return Response(await asyncio.to_thread(answer, body, sent, wanted), media_type=wanted)
-        except (BadInput, ClientDisconnect) as error:
-            raise HTTPException(400, str(error)) from None
+    async def describe_model(request: Request) -> Response:
+        model = service.model
+        description = model.description() | {"problem": service.problem}
+        return JSONResponse(description, headers={MODEL_HEADER: model.key})
 
-    _warm_up(answer, schema)
+    async def show_metrics(request: Request) -> Response:
+        return Response(metrics.text(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
     health, predictions = (
         os.environ.get(f"AIP_{name.upper()}_ROUTE") or f"/{name}" for name in ("health", "predict")
     )
@@ -67,33 +101,11 @@ def make_app(score: Score, schema: Schema = CRITEO) -> Starlette:
         routes=[
             *(Route(path, predict, methods=["POST"]) for path in (INVOCATIONS, predictions)),
             *(Route(path, ping, methods=["GET", "POST"]) for path in (PING, health)),
+            Route("/model", describe_model),
+            Route("/metrics", show_metrics),
         ],
-        exception_handlers={HTTPException: _refuse},
+        exception_handlers={HTTPException: refuse},
     )
-
-
-def _warm_up(answer: Callable[[bytes, str, str], bytes], schema: Schema) -> None:
-    """Compiles the kernels, those that explain a bad row too, and the model's graph."""
-    good = dict.fromkeys(schema.input_columns, "1")
-    if time := schema.time:
-        good[time.column] = datetime(2024, 1, 1, tzinfo=UTC).strftime(time.format or "%Y-%m-%d")
-    for row in (good, dict.fromkeys(good, "wrong"), good | {schema.input_columns[-1]: "wrong"}):
-        csv.writer(text := io.StringIO()).writerows([row, row.values()])
-        for kind, body in ((CSV, text.getvalue().encode()), (JSON, orjson.dumps([row]))):
-            with suppress(BadInput):
-                answer(body, kind, kind)
-
-
-async def _body(request: Request) -> bytes:
-    chunks, size = [], 0
-    if int(request.headers.get("content-length", 0)) <= MAX_BODY_BYTES:
-        async for chunk in request.stream():
-            chunks.append(chunk)
-            if (size := size + len(chunk)) > MAX_BODY_BYTES:
-                break
-        else:
-            return b"".join(chunks)
-    raise HTTPException(413, f"The body is over the limit of {MAX_BODY_BYTES:,} bytes. Split it.")
 
 
 def _request_type(request: Request) -> str:
@@ -140,12 +152,6 @@ class _EarlyReply(JSONResponse):
         await send({"type": "http.response.body"})
 
 
-async def _refuse(request: Request, error: Exception) -> Response:
-    assert isinstance(error, HTTPException)
-    reply = _EarlyReply if error.status_code == 413 else JSONResponse
-    return reply({"error": error.detail}, error.status_code, error.headers)
-
-
 def listen(host: str, port: int) -> tuple[socket.socket, str]:
     """The socket and its URL. Connections wait there until `run` is called."""
     family, name = (socket.AF_INET6, f"[{host}]") if ":" in host else (socket.AF_INET, host)
@@ -160,8 +166,13 @@ def listen(host: str, port: int) -> tuple[socket.socket, str]:
 
 def run(app: Starlette, listener: socket.socket) -> None:
     """Until SIGINT or SIGTERM, and then until the requests under way are answered."""
-    config = uvicorn.Config(
+    uvicorn.Server(configured(app)).run([listener])
+
+
+def configured(app: Starlette) -> uvicorn.Config:
+    return uvicorn.Config(
         app,
+        http=TimedConnection,
         log_level="warning",
         access_log=False,
         lifespan="off",
@@ -169,4 +180,3 @@ def run(app: Starlette, listener: socket.socket) -> None:
         timeout_keep_alive=IDLE_SECONDS,
         timeout_graceful_shutdown=SHUTDOWN_SECONDS,
     )
-    uvicorn.Server(config).run([listener])

@@ -103,7 +103,8 @@ class CustomModel(tf.Module):
                 items.append(hashed.to_tensor(shape=[None, feature.max_length]))
                 texts = tf.strings.reduce_join(parts, axis=1, separator=chr(ITEM_SEPARATOR))
             hashes.append(transform.fingerprints(texts)[:, None])
-        return self.score_parsed(*(tf.concat(each, axis=1) for each in (dense, hashes, items)))
+        outputs = self.score_parsed(*(tf.concat(each, axis=1) for each in (dense, hashes, items)))
+        return {"probability": outputs["probability"]}
 
     def _score_parsed(
         self, dense: tf.Tensor, hashes: tf.Tensor, items: tf.Tensor
@@ -111,8 +112,9 @@ class CustomModel(tf.Module):
         """`hashes` has each whole value's fingerprint, and `items` the lists', padded with 0."""
         short_hashes = tf.bitwise.bitwise_xor(hashes, EMPTY_HASH.view(np.int64)) % 2**32
         columns = [*self._dense(dense), *(lookup(short_hashes) for lookup in self._history)]
-        logits = self._network(tf.concat(columns, axis=1), self._embeddings(hashes, items))
-        return {"probability": tf.sigmoid(logits)}
+        embeddings, is_known = self._embeddings(hashes, items)
+        logits = self._network(tf.concat(columns, axis=1), embeddings)
+        return {"probability": tf.sigmoid(logits), "unknown": tf.math.count_nonzero(~is_known, 0)}
 
     def _dense(self, values: tf.Tensor) -> list[tf.Tensor]:
         is_count = np.array([each.type == "count" for each in self._schema.dense], bool)
@@ -123,21 +125,23 @@ class CustomModel(tf.Module):
         missing = tf.gather(tf.cast(is_missing, tf.float32), np.flatnonzero(~is_count), axis=1)
         return [tf.where(is_log, tf.sign(values) * logs, values), missing]
 
-    def _embeddings(self, hashes: tf.Tensor, items: tf.Tensor) -> tf.Tensor:
+    def _embeddings(self, hashes: tf.Tensor, items: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Also gives whether each value has an id. A list has one if any of its items has."""
         features = self._schema.categorical
         if not features:
-            return tf.zeros([tf.shape(hashes)[0], 0, self._vectors.shape[1]])
+            return tf.zeros([tf.shape(hashes)[0], 0, self._vectors.shape[1]]), hashes > 0
         ids = self._ids(hashes, np.arange(len(features)))
         embeddings = tf.gather(self._vectors, ids + self._offsets)
         lists = {n: each.max_length for n, each in enumerate(features) if each.type == "list"}
         if not lists:
-            return embeddings
-        vectors = tf.unstack(embeddings, axis=1)
+            return embeddings, ids > 0
+        vectors, is_known = tf.unstack(embeddings, axis=1), tf.unstack(ids > 0, axis=1)
         ids = self._ids(items, np.repeat(list(lists), list(lists.values())))
         ids = tf.where(tf.equal(items, 0), items, ids)
         for (n, length), stop in zip(lists.items(), accumulate(lists.values()), strict=True):
             vectors[n] = self._mean(ids[:, stop - length : stop], self._offsets[n])
-        return tf.stack(vectors, axis=1)
+            is_known[n] = tf.reduce_any(ids[:, stop - length : stop] > 0, axis=1)
+        return tf.stack(vectors, axis=1), tf.stack(is_known, axis=1)
 
     def _mean(self, ids: tf.Tensor, offset: int) -> tf.Tensor:
         """Of the vectors of a list's ids other than 0. Without any, it is the vector of id 0."""

@@ -70,16 +70,19 @@ class RawModel(tf.Module):
         )
 
     def _score(self, counts: tf.Tensor, hashes: tf.Tensor) -> dict[str, tf.Tensor]:
-        return self.score_parsed(counts, transform.parse_hashes(hashes))
+        outputs = self.score_parsed(counts, transform.parse_hashes(hashes))
+        return {"probability": outputs["probability"]}
 
     def _score_parsed(self, counts: tf.Tensor, hashes: tf.Tensor) -> dict[str, tf.Tensor]:
+        """`unknown` counts, for each feature, the rows whose token has no id."""
         wanted = transform.tokens_of(hashes, self._modulus) + self._features
         # Gathering from the variable itself would make every later read of it a copy.
         keys = self._keys.read_value()
         places = tf.searchsorted(keys, tf.reshape(wanted, [-1]), out_type=tf.int64)
         places = tf.reshape(tf.minimum(places, keys.shape[0] - 1), tf.shape(wanted))
+        is_known = tf.equal(tf.gather(keys, places), wanted)
         embeddings = tf.where(
-            tf.equal(tf.gather(keys, places), wanted)[..., None],
+            is_known[..., None],
             tf.gather(self._vectors, tf.gather(self._rows, places)),
             self._unknown,
         )
@@ -87,7 +90,8 @@ class RawModel(tf.Module):
             counts = tf.where(counts == -MISSING_DENSE, tf.zeros_like(counts), counts)
             counts += self._dense_shift
         dense = [transform.log_dense(counts), *(lookup(hashes) for lookup in self._history)]
-        return {"probability": tf.sigmoid(self._network(tf.concat(dense, axis=1), embeddings))}
+        logits = self._network(tf.concat(dense, axis=1), embeddings)
+        return {"probability": tf.sigmoid(logits), "unknown": tf.math.count_nonzero(~is_known, 0)}
 
 
 def export(

@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -9,19 +10,23 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
+from prometheus_client.parser import text_string_to_metric_families
 
+from criteo_airflow.serving.protocol import MAX_BODY_BYTES
 from tests.support import CRITEO
 
 PATIENCE = 600
 
 
 @contextmanager
-def serving(*flags, **variables):
+def serving(*flags, log=None, **variables):
     """The process and its URL."""
     command = [CRITEO, "serve", "--json", *map(str, flags)]
     with (
         ThreadPoolExecutor(1) as reader,
-        subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | variables) as process,
+        subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=log, env=os.environ | variables
+        ) as process,
     ):
         try:
             ready = reader.submit(process.stdout.readline).result(PATIENCE)
@@ -33,6 +38,33 @@ def serving(*flags, **variables):
 def post(url, body, content_type="text/csv", **headers):
     headers = {"Content-Type": content_type, **headers}
     return httpx.post(url, content=body, headers=headers, timeout=PATIENCE, trust_env=False)
+
+
+def get(url):
+    return httpx.get(url, timeout=PATIENCE, trust_env=False)
+
+
+def samples(text):
+    """Prometheus's values, by their names and the values of their labels."""
+    return {
+        " ".join([sample.name.removeprefix("criteo_"), *sample.labels.values()]): sample.value
+        for family in text_string_to_metric_families(text)
+        for sample in family.samples
+    }
+
+
+def metrics(url):
+    return samples(get(f"{url}/metrics").text)
+
+
+def stalled_upload(url):
+    """A connection that has sent the largest request but for its last byte."""
+    address = httpx.URL(url)
+    connection = socket.create_connection((address.host, address.port), PATIENCE)
+    head = "POST /invocations HTTP/1.1\r\nHost: here\r\nContent-Type: text/csv\r\n"
+    connection.sendall(f"{head}Content-Length: {MAX_BODY_BYTES}\r\n\r\n".encode())
+    connection.sendall(bytes(MAX_BODY_BYTES - 1))
+    return connection
 
 
 class Gateway(ThreadingHTTPServer):

@@ -22,7 +22,7 @@ from criteo_airflow.serving import custom_bodies
 from criteo_airflow.serving.columns import as_table
 from criteo_airflow.serving.protocol import CSV, JSON, SCHEMA, TSV
 from tests.serving.any_schema import assert_close, typed
-from tests.serving.servers import Gateway, post, serving
+from tests.serving.servers import Gateway, get, metrics, post, serving
 
 pytestmark = pytest.mark.slow
 
@@ -185,3 +185,30 @@ def test_a_typed_time_is_sent_in_the_schemas_format(form, zone):
     times = pa.array(np.arange(30) * 7_654_321_000 + 17 * 10**14, pa.timestamp("us", zone))
     schema = Schema("y", features, Time("t", form, "America/New_York"))
     assert_sent_as_parquet_is_read(schema, pa.table({"t": times}))
+
+
+@pytest.mark.parametrize("depth", [300, 1010])
+@pytest.mark.parametrize("column", ["ts", "site", "price", "tags"])
+def test_deep_json_gets_a_400(address, custom, column, depth):
+    row = json.dumps([custom.rows[0] | {column: "DEEP"}])
+    body = row.replace('"DEEP"', "[" * depth + "]" * depth)
+    assert post(f"{address}/invocations", body, JSON).status_code == 400
+
+
+def test_values_without_an_id_are_counted_by_feature(address, custom):
+    known = custom.rows[0] | {
+        "class": "1",
+        "tags": next(filter(None, (r["tags"] for r in custom.rows))),
+    }
+    changes = [{"class": "new"}] * 3 + [{"tags": "new|newer"}] * 2 + [{"user_id": "hashed"}]
+    changes.append({"tags": f"{known['tags']}|new"})
+    before = metrics(address)
+    answer(address, [known | change for change in changes])
+    after = metrics(address)
+    names = [f"unknown_values_total {name}" for name in ("class", "tags", "user_id")]
+    assert [after[name] - before.get(name, 0) for name in names] == [3, 2, 0]
+
+
+def test_a_model_outside_a_store_is_named_by_its_weights(address):
+    model = get(f"{address}/model").json()
+    assert len(model["model_key"]) == 16 and model["trained"] is None

@@ -187,13 +187,14 @@ def test_no_request_compiles_a_kernel():
 from contextlib import suppress
 from criteo_airflow.errors import BadInput
 from criteo_airflow.readers import cells, kernels
-from criteo_airflow.serving import bodies, server
+from criteo_airflow.serving import bodies, loaded
+from criteo_airflow.schema import CRITEO
 
 def compiled():
     functions = (vars(cells) | vars(kernels)).values()
     return sum(len(getattr(each, "signatures", ())) for each in functions)
 
-server.make_app(lambda columns: columns[1].astype("float32"))
+loaded.warm_up(lambda body, kind: bodies.READERS[kind](body), CRITEO)
 before = compiled()
 for rows in ([{ROW}] * 300, [{EMPTY}], [{changed("I1", "x")}], [{changed("C1", "x")}]):
     with suppress(BadInput):

@@ -3,14 +3,16 @@ import json
 import socket
 import urllib.error
 import urllib.request
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import numpy as np
 import pytest
 
-from criteo_airflow.serving.protocol import CSV, JSON, MAX_BODY_BYTES, TSV
-from tests.serving.servers import PATIENCE, post
+from criteo_airflow.schema import FIRST_HASH, HASH_NAMES
+from criteo_airflow.serving.protocol import CSV, JSON, MAX_BODY_BYTES, MODEL_HEADER, TSV
+from tests.serving.servers import PATIENCE, get, metrics, post
 from tests.support import criteo_error
 
 pytestmark = pytest.mark.slow
@@ -141,6 +143,40 @@ def test_sixteen_clients_at_once_each_get_their_own_answers(invocations, lines, 
 
     with ThreadPoolExecutor(16) as clients:
         list(clients.map(client, range(16)))
+
+
+@pytest.mark.parametrize("depth", [2, 300, 1010, 5000])
+@pytest.mark.parametrize("body", ["%s", '[{"I1": %s}]', '[{"C1": %s}]'])
+def test_deep_json_gets_a_400(invocations, body, depth):
+    for nested in ("[" * depth + "]" * depth, '{"a":' * depth + "1" + "}" * depth):
+        assert post(invocations, body % nested, JSON).status_code == 400
+
+
+def test_replies_name_the_model_that_the_model_route_describes(url, invocations, served_model):
+    model = get(f"{url}/model").json()
+    assert model["model_dir"] == served_model and f"/{model['model_key']}/" in served_model
+    for body in ("[{}]", "wrong"):
+        assert post(invocations, body, JSON).headers[MODEL_HEADER] == model["model_key"]
+
+
+def test_metrics_count_what_was_asked_and_answered(url, invocations, raw_rows, lines, scores):
+    before = metrics(url)
+    post(invocations, "\n".join(lines[:100]))
+    post(invocations, "wrong")
+    get(f"{url}/made-up")
+    after = metrics(url)
+    added = {name: value - before.get(name, 0) for name, value in after.items()}
+    assert added["requests_total"] == added["request_latency_seconds_count"] == 2
+    assert (added["errors_total 400"], added["rows_total"]) == (1, 100)
+    assert added["predicted_clicks_total"] == pytest.approx(scores[:100].sum(), abs=1e-3)
+    rows, unknown = after["rows_total"], sum(after[f"unknown_values_total {n}"] for n in HASH_NAMES)
+    assert after["mean_prediction"] == pytest.approx(after["predicted_clicks_total"] / rows)
+    assert after["unknown_value_share"] == pytest.approx(unknown / rows / len(HASH_NAMES))
+    assert added["model_age_seconds"] > 0 and not any("made-up" in name for name in after)
+
+    commonest = Counter(row[FIRST_HASH] for row in raw_rows).most_common(1)[0][0]
+    post(invocations, json.dumps([{"C1": commonest}] * 5 + [{"C1": "0badf00d"}] * 3), JSON)
+    assert metrics(url)["unknown_values_total C1"] == after["unknown_values_total C1"] + 3
 
 
 def test_a_wrong_model_or_a_port_in_use_is_one_message(tmp_path):

@@ -31,7 +31,10 @@ def text_of(value: Any) -> str:
     if value is None or value != value:
         return ""
     if isinstance(value, bool | list | dict):
-        return orjson.dumps(value, default=str).decode()
+        try:
+            return orjson.dumps(value, default=str).decode()
+        except orjson.JSONEncodeError:  # it reads deeper values than it writes
+            return "[...]" if isinstance(value, list) else "{...}"
     if (
         isinstance(value, float | np.floating)
         and abs(float(value)) <= MAX_EXACT_FLOAT
