@@ -28,6 +28,8 @@ def _text(name: str, value: Any) -> str:
         return decimal(value) if name.endswith("bytes") else f"{value:,}"
     if isinstance(value, float):
         return f"{value:.1f}" if name.endswith("seconds") else f"{value:.4f}"
+    if isinstance(value, list) and name.endswith("interval"):
+        return " to ".join(_text(name, each) for each in value)
     if isinstance(value, dict):
         return ", ".join(f"{key} {_text(name, each)}" for key, each in value.items())
     return str(value)

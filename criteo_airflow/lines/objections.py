@@ -2,11 +2,10 @@
 
 import math
 
-from criteo_airflow.manifests.model import Comparison, Gap, Metrics
-from criteo_airflow.training.quality import CALIBRATION_LIMIT, auc_error
+from criteo_airflow.manifests.model import Comparison, Difference, Metrics
+from criteo_airflow.training.quality import CALIBRATION_LIMIT, against_constant
 
 # A difference within so many standard errors may be chance.
-STANDARD_ERRORS = 2
 CALIBRATION_STANDARD_ERRORS = 3
 # A badly calibrated model is refused only for one that is nearer by this factor.
 NEARER_BY = 1.1
@@ -14,19 +13,17 @@ NEARER_BY = 1.1
 
 def objections(new: Metrics, comparison: Comparison, margin: float) -> list[str]:
     """Where a model is clearly worse than a constant, or than the model that it would replace."""
-    others: list[tuple[str, float | None, float, Gap]] = [
-        ("a constant prediction", 0.5, new.baseline_log_loss, comparison.behind_baseline)
+    others: list[tuple[str, float | None, float, Difference]] = [
+        ("a constant prediction", 0.5, new.baseline_log_loss, against_constant(new))
     ]
-    if (old := comparison.serving) and comparison.behind_serving:
-        others.append(("the last accepted model", old.auc, old.log_loss, comparison.behind_serving))
+    if (old := comparison.serving) and (against := comparison.against_serving):
+        others.append(("the last accepted model", old.auc, old.log_loss, against))
     faults = []
-    for name, auc, log_loss, gap in others:
+    for name, auc, log_loss, change in others:
         # Written so that a figure which is not a number counts against the model.
-        if not gap.mean <= max(margin * log_loss, STANDARD_ERRORS * gap.error):
+        if not (change.log_loss.value <= margin * log_loss or change.log_loss.low <= 0):
             faults.append(f"its log loss is {new.log_loss:.4f} against {log_loss:.4f} for {name}")
-        if new.auc is None or auc is None:
-            continue
-        if not auc - new.auc <= max(margin, STANDARD_ERRORS * auc_error(new)):
+        if change.auc and not (change.auc.value >= -margin or change.auc.high >= 0):
             faults.append(f"its AUC is {new.auc:.4f} against {auc:.4f} for {name}")
     if old and _is_worse_calibrated(new, old):
         faults.append(

@@ -10,6 +10,7 @@ from typing import Any
 
 from criteo_airflow.errors import Damaged
 from criteo_airflow.maintenance.kinds import INTERMEDIATE, keys_of, outputs_in
+from criteo_airflow.manifests.evaluation import EvaluationManifest
 from criteo_airflow.manifests.model import ModelManifest
 from criteo_airflow.manifests.parsed import ParsedManifest
 from criteo_airflow.manifests.plan import SourceFile
@@ -74,6 +75,8 @@ def _unneeded(store: Store, kind: type[Manifest], key: str, files: Listing) -> l
             with suppress(Damaged):
                 if model := ModelManifest.find(store, key):
                     return _other_attempts(folder, files, model.attempt)
+        if kind is EvaluationManifest:
+            return [folder] * _has_lost_its_model(store, key)
         return [folder] * (kind in INTERMEDIATE)
     if not files or min(map(age_of, files.values())) < RESUMABLE_SECONDS:
         return []
@@ -81,6 +84,14 @@ def _unneeded(store: Store, kind: type[Manifest], key: str, files: Listing) -> l
     if kind is ModelManifest and (attempt := _furthest_attempt(store, folder, files)):
         return _other_attempts(folder, files, attempt)
     return [folder]
+
+
+def _has_lost_its_model(store: Store, key: str) -> bool:
+    with suppress(Damaged):
+        if evaluation := EvaluationManifest.find(store, key):
+            model = ModelManifest.find(store, evaluation.model)
+            return model is None or model.attempt != evaluation.attempt
+    return False
 
 
 def _other_attempts(folder: str, files: Listing, kept: str) -> list[str]:

@@ -5,6 +5,7 @@ from functools import partial
 
 from criteo_airflow.manifests.dataset import DatasetManifest
 from criteo_airflow.manifests.dates import DatesManifest
+from criteo_airflow.manifests.evaluation import EvaluationManifest
 from criteo_airflow.manifests.exchange import ExchangeManifest
 from criteo_airflow.manifests.history import AggregateManifest
 from criteo_airflow.manifests.model import ModelManifest
@@ -27,6 +28,7 @@ KINDS: tuple[type[Manifest], ...] = (
     VocabularyManifest,
     DatasetManifest,
     ModelManifest,
+    EvaluationManifest,
     TransformManifest,
 )
 

@@ -1,7 +1,7 @@
 """The manifest of a trained model. It holds all that a report needs, and needs no TensorFlow."""
 
 import math
-from typing import Any
+from typing import Any, Self
 
 from pydantic import Field
 
@@ -11,6 +11,8 @@ from criteo_airflow.storage.files import StoredFile
 from criteo_airflow.storage.keys import Keyed, Record, key_of
 from criteo_airflow.storage.outputs import Manifest
 from criteo_airflow.storage.store import Store
+
+Z_95 = 1.959964  # standard errors to each side, in a 95% interval
 
 
 class EarlierModels(Keyed):
@@ -72,11 +74,41 @@ class Metrics(Record):
         return self.model_dump(exclude={"rows", "clicks", "roc", "calibration_curve"})
 
 
-class Gap(Record):
-    """How much higher one log loss is than another on the same rows, and its standard error."""
+class Estimate(Record):
+    """A figure and its 95% interval."""
 
-    mean: float
-    error: float
+    value: float
+    low: float
+    high: float
+
+    @classmethod
+    def around(cls, value: float, margin: float) -> Self:
+        return cls(value=value, low=value - margin, high=value + margin)
+
+    def within(self, least: float, most: float) -> Self:
+        return self.model_copy(update={"low": max(self.low, least), "high": min(self.high, most)})
+
+    @property
+    def sign(self) -> int:
+        """0 unless the whole interval lies on one side of 0."""
+        return (self.low > 0) - (self.high < 0)
+
+    @property
+    def decimals(self) -> int:
+        """Four, or as many as a narrow interval needs."""
+        width = self.high - self.low
+        return next((n for n in range(4, 9) if width >= 5 * 10**-n), 4)
+
+    def __str__(self) -> str:
+        value, low, high = (f"{each:+.{self.decimals}f}" for _, each in self)
+        return f"{value} ({low} to {high})"
+
+
+class Difference(Record):
+    """One model's figures minus another's, on the same rows."""
+
+    auc: Estimate | None  # None when the rows hold one class only
+    log_loss: Estimate
 
 
 class Comparison(Record):
@@ -85,14 +117,14 @@ class Comparison(Record):
     earlier: EarlierModels = Field(alias="lineage")
     next_day: Metrics | None  # the previous model on the whole day
     serving: Metrics | None = Field(alias="rival")  # on the held-out rows
-    behind_serving: Gap | None = Field(alias="behind_rival")
-    behind_baseline: Gap
+    against_serving: Difference | None
 
 
 class ModelManifest(Manifest):
     """`work` is the fitting alone, over all attempts; `seconds` adds evaluation and export."""
 
     ROOT = "criteo_models"
+    VERSION = 2
 
     attempt: str  # the subfolder that holds the SavedModel and the last checkpoint
     export: str = ""  # the SavedModel's own folder in there, if it has one

@@ -44,6 +44,24 @@ def list_rolled_back_models(serving: Json, store: Store, path: str) -> Json:
     return serving | {"rolled_back": sorted(promoted - {current["model"]})}
 
 
+@upgrade("ModelManifest", from_version=1)
+def give_intervals(model: Json, store: Store, path: str) -> Json:
+    """Only the log loss had a paired error. The AUC gets that of random scores, as it did then."""
+    if not (comparison := model.get("comparison")):
+        return model
+
+    def estimate(value: float, error: float) -> Json:
+        return {"value": value, "low": value - 2 * error, "high": value + 2 * error}
+
+    own, against = model["metrics"], None
+    if gap := comparison["behind_rival"]:
+        against = {"auc": None, "log_loss": estimate(gap["mean"], gap["error"])}
+        if pairs := own["clicks"] * (own["rows"] - own["clicks"]):
+            error = math.sqrt((own["rows"] + 1) / (12 * pairs))
+            against["auc"] = estimate(own["auc"] - comparison["rival"]["auc"], error)
+    return model | {"comparison": comparison | {"against_serving": against}}
+
+
 Shapes = Iterator[tuple[str, list[int]]]
 SLOTS = {"Adam": ("m", "v"), "Adagrad": ("accumulator",), "SGD": ()}
 STEP_COUNTER = "optimizer/iterations"

@@ -6,8 +6,8 @@ from typing import Literal
 from criteo_airflow.manifests.runs import MARKED_SUCCESS, RunRecord, Step
 from criteo_airflow.report.figures import counted, moment
 from criteo_airflow.report.loading import ReportData
-from criteo_airflow.report.model import name_of
 from criteo_airflow.report.rows import days_of
+from criteo_airflow.report.standing import Score, scores_of, standing
 from criteo_airflow.report.stragglers import Straggler
 from criteo_airflow.training.quality import warnings_about
 
@@ -29,16 +29,6 @@ class Check:
     finding: str = ""
 
 
-@dataclass(frozen=True)
-class Score:
-    """A row of the comparison."""
-
-    name: str
-    auc: float | None
-    log_loss: float
-    is_comparable: bool = True  # it was tested on the same rows
-
-
 @dataclass
 class Verdict:
     tone: Tone
@@ -47,12 +37,12 @@ class Verdict:
     reason: str = ""
     rows: dict[str, int] = field(default_factory=dict)
     checks: list[Check] = field(default_factory=list)
-    scores: list[Score] = field(default_factory=list)  # the model, the baseline, the previous one
+    scores: list[Score] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
 
 def verdict_on(data: ReportData, slow: list[Straggler]) -> Verdict:
-    scores = _scores(data)
+    scores = scores_of(data)
     verdict = _without_new_output(data) or _finished(data, scores)
     verdict.rows, verdict.scores = _rows(data), scores
     if verdict.status not in ("Empty", "Skipped"):
@@ -122,23 +112,12 @@ def _finished(data: ReportData, scores: list[Score]) -> Verdict:
             return Verdict("warn", status, headline, day.verdict)
         headline = f"{checked}The model of day {day.number} was {fate}."
         return Verdict("good" if day.promoted else "warn", status, headline, day.verdict)
-    if not scores:
+    if data.model is None:
         was_trained = data.run and "model_key" in data.run.result
         fate = "The model is no longer in the store." if was_trained else "No model was trained."
         return Verdict("good", status, checked + fate)
-    own, baseline, *earlier = scores
-    tone: Tone = "good"
-    if own.auc is None:
-        tone, model = "warn", "The test rows are all of one class, so the model has no AUC."
-    elif own.auc <= 0.5 or own.log_loss >= baseline.log_loss:
-        tone, model = "warn", "The model does not beat the baseline."
-    elif earlier and earlier[0].is_comparable and earlier[0].auc is not None:
-        gain = round(round(own.auc, 4) - round(earlier[0].auc, 4), 4)
-        how = f"{abs(gain):.4f} {'above' if gain > 0 else 'below'}" if gain else "the same as"
-        tone, model = "warn" if gain < 0 else tone, f"The model's AUC is {how} the previous one's."
-    else:
-        model = "The model beats the baseline."
-    return Verdict(tone, status, checked + model)
+    is_well, sentences = standing(data.model, scores)
+    return Verdict("good" if is_well else "warn", status, checked + sentences)
 
 
 def _rows(data: ReportData) -> dict[str, int]:
@@ -172,26 +151,6 @@ def _check(name: str, step: Step | None) -> Check:
     tone, outcome = OUTCOMES.get(step.state, ("idle", step.state))
     # A failure's reason is the first thing on the page already.
     return Check(name, tone, outcome, "" if tone == "bad" else step.note)
-
-
-def _scores(data: ReportData) -> list[Score]:
-    if (model := data.model) is None:
-        return []
-    metrics = model.metrics
-    scores = [
-        Score("This model", metrics.auc, metrics.log_loss),
-        Score("Baseline", None if metrics.auc is None else 0.5, metrics.baseline_log_loss),
-    ]
-    keys = [row["key"] for row in data.models]
-    if model.comparison and (serving := model.comparison.serving):
-        scores.append(Score("Previous: serving", serving.auc, serving.log_loss))
-    elif model.key in keys[1:]:
-        row = data.models[keys.index(model.key) - 1]
-        is_comparable = row.get("dataset", model.dataset) == model.dataset
-        scores.append(
-            Score(f"Previous: {name_of(row)}", row["auc"], row["log_loss"], is_comparable)
-        )
-    return scores
 
 
 def _warnings(data: ReportData, slow: list[Straggler]) -> list[str]:

@@ -1,8 +1,9 @@
 """Scores a file or a folder, and writes the scores beside columns that join them to their rows."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from itertools import chain
 from typing import Any, BinaryIO
 
@@ -84,7 +85,7 @@ def write_scores(scorer: Scorer, files: Iterable[str], keep: Sequence[str], out:
     is_parquet, rows, writer = name.lower().endswith(".parquet"), 0, None
     with Store(folder + slash or ".").create(name) as file, ExitStack() as stack:
         for address in files:
-            for table in _scored(scorer, address, keep):
+            for table in tables_of(address, scorer.schema, keep, partial(_scored, scorer)):
                 if writer is None:
                     first = _plain(table.schema)
                     writer = stack.enter_context(_writer(file, first, is_parquet))
@@ -96,15 +97,31 @@ def write_scores(scorer: Scorer, files: Iterable[str], keep: Sequence[str], out:
     return rows
 
 
-def _scored(scorer: Scorer, address: str, keep: Sequence[str]) -> Iterator[pa.Table]:
+def _scored(scorer: Scorer, rows: Any) -> pa.Table:
+    return pa.table({PROBABILITY: scorer.score(rows)})
+
+
+def tables_of(
+    address: str,
+    schema: Schema,
+    keep: Sequence[str],
+    score: Callable[[Any], pa.Table],
+    *,
+    needs_label: bool = False,
+) -> Iterator[pa.Table]:
+    """A file's kept columns, and after them those that `score` makes of each block of its rows."""
+    read = partial(read_rows, schema=schema, needs_label=needs_label)
     if not keep:
-        yield from (pa.table({PROBABILITY: each}) for each in scores_of(scorer, [address]))
-    elif scorer.schema.is_criteo:
+        yield from map(score, read(address))
+    elif schema.is_criteo:
         with _on_disk(address) as path:
-            yield from _read_twice(scorer, path, address, keep)
+            yield from _read_twice(map(score, read(path)), path, address, keep)
     else:
-        for rows in read_rows(address, scorer.schema, needs_label=False, keep=keep):
-            yield pa.table(rows.kept).append_column(PROBABILITY, pa.array(scorer.score(rows)))
+        yield from (_beside(rows.kept, score(rows)) for rows in read(address, keep=keep))
+
+
+def _beside(kept: pa.RecordBatch, scores: pa.Table) -> pa.Table:
+    return pa.table([*kept.columns, *scores.columns], [*kept.column_names, *scores.column_names])
 
 
 @contextmanager
@@ -118,10 +135,12 @@ def _on_disk(address: str) -> Iterator[str]:
             yield copy.name
 
 
-def _read_twice(scorer: Scorer, path: str, address: str, keep: Sequence[str]) -> Iterator[pa.Table]:
+def _read_twice(
+    scores: Iterator[pa.Table], path: str, address: str, keep: Sequence[str]
+) -> Iterator[pa.Table]:
     """Criteo's parser drops all other columns, so a second reader gets those beside it."""
     kept = read_rows(path, Schema("", ()), needs_label=False, keep=keep)
-    scores, waiting = scores_of(scorer, [path]), np.empty(0, np.float32)
+    waiting = next(scores, pa.table({}))
     uneven = BadInput(
         f"{address} has lines that may or may not be rows, such as ones of nothing but "
         "delimiters, so the scores cannot be matched to the kept columns. Remove those lines."
@@ -131,8 +150,8 @@ def _read_twice(scorer: Scorer, path: str, address: str, keep: Sequence[str]) ->
             while len(waiting) < (count := len(rows.kept)):
                 if (more := next(scores, None)) is None:
                     raise uneven
-                waiting = np.append(waiting, more)
-            yield pa.table(rows.kept).append_column(PROBABILITY, pa.array(waiting[:count]))
+                waiting = pa.concat_tables([waiting, more])
+            yield _beside(rows.kept, waiting[:count])
             waiting = waiting[count:]
     if len(waiting) or next(scores, None) is not None:
         raise uneven

@@ -94,7 +94,7 @@ def probabilities_in(outputs: list[dict[str, Any]]) -> NDArray[np.float32]:
     return np.concatenate([np.empty(0, np.float32), *(each["probability"] for each in outputs)])
 
 
-def _criteo_inputs(columns: Columns) -> Iterator[dict[str, NDArray[Any]]]:
+def _criteo_inputs(columns: Columns) -> Iterator[Inputs]:
     for start in range(0, columns.shape[1], BATCH_SIZE):
         rows = columns[:, start : start + BATCH_SIZE].T
         # A missing dense value reads as the lowest int32, and becomes 0 like any negative one.
@@ -104,7 +104,7 @@ def _criteo_inputs(columns: Columns) -> Iterator[dict[str, NDArray[Any]]]:
         }
 
 
-def _inputs(schema: Schema, rows: Rows) -> Iterator[dict[str, NDArray[Any]]]:
+def _inputs(schema: Schema, rows: Rows) -> Iterator[Inputs]:
     lists = []  # for each, its items' hashes [value, place], and its rows' values
     for feature, (values, codes) in zip(schema.categorical, rows.categories, strict=True):
         if feature.type == "list":

@@ -1,14 +1,14 @@
-"""Compares a line's new model with the previous model and the serving model."""
+"""Evaluates models on a data set, and compares a line's new model with the earlier ones."""
 
-import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 from criteo_airflow import progress
 from criteo_airflow.manifests.dataset import DatasetManifest, SplitName
-from criteo_airflow.manifests.model import Comparison, EarlierModels, Gap, Metrics, ModelManifest
+from criteo_airflow.manifests.model import Comparison, EarlierModels, Metrics, ModelManifest
 from criteo_airflow.manifests.vocabulary import VocabularyManifest
 from criteo_airflow.schema import Batch
 from criteo_airflow.stages.values.files import read_hashes
@@ -16,14 +16,14 @@ from criteo_airflow.stages.values.lookup import ValueLookup
 from criteo_airflow.stages.vocab.files import read_tokens
 from criteo_airflow.stages.vocab.lookup import Lookup
 from criteo_airflow.storage.store import Store
-from criteo_airflow.training.batches import evaluation_batches
-from criteo_airflow.training.metrics import Evaluation, log_loss
+from criteo_airflow.training.batches import ahead, evaluation_batches
+from criteo_airflow.training.differences import Evaluated, difference, evaluate
+from criteo_airflow.training.fit import click_rate
+from criteo_airflow.training.metrics import Evaluation, Floats
 from criteo_airflow.training.model import Model
 from criteo_airflow.training.threads import rows_per_call
 from criteo_airflow.training.trainer import Optimizers
 from criteo_airflow.training.warm_start import warm_start
-
-Probabilities = NDArray[np.float32]
 
 
 class EarlierModel:
@@ -39,7 +39,7 @@ class EarlierModel:
         )
         self._offsets = np.cumsum([0, *dataset.vocab_sizes])[dataset.row_schema.id_features]
 
-    def predict(self, batch: Batch) -> Probabilities:
+    def predict(self, batch: Batch) -> Floats:
         return self._model.predict(batch._replace(ids=self._own_ids[batch.ids + self._offsets]))
 
 
@@ -67,72 +67,64 @@ def _ids_in(store: Store, key: str, dataset: DatasetManifest) -> Iterator[NDArra
 
 
 class Comparer:
-    """Scores the earlier models before training, so that one model at a time is in memory."""
+    """Evaluates the earlier models before training, so that one model at a time is in memory."""
 
     def __init__(
-        self,
-        store: Store,
-        dataset: DatasetManifest,
-        earlier: EarlierModels,
-        click_rate: float,
-        threads: int = 1,
+        self, store: Store, dataset: DatasetManifest, earlier: EarlierModels, threads: int = 1
     ) -> None:
-        self._store, self._dataset, self._click_rate = store, dataset, click_rate
-        self._earlier, self._threads = earlier, threads
+        self._store, self._dataset, self._earlier, self._threads = store, dataset, earlier, threads
         self._next_day: Metrics | None = None
-        self._held_out: dict[str | None, Probabilities] = {}
-        if earlier.previous:
-            self._next_day = self._on_whole_day(earlier.previous)
-        if earlier.serving and earlier.serving != earlier.previous:
-            serving = EarlierModel(store, earlier.serving, dataset, threads)
-            self._held_out[earlier.serving] = np.concatenate(
-                [*map(serving.predict, self._rows("test"))]
-            )
+        self._serving: Evaluated | None = None
+        for key in dict.fromkeys(filter(None, (earlier.previous, earlier.serving))):
+            self._evaluate(key)
 
-    def _rows(self, split: SplitName) -> Iterable[Batch]:
-        size = rows_per_call(self._dataset)
-        return evaluation_batches(self._store, self._dataset, size, split, self._threads)
+    def _evaluate(self, key: str) -> None:
+        model = EarlierModel(self._store, key, self._dataset, self._threads)
+        if key == self._earlier.previous:
+            self._next_day = self._on_whole_day(model)
+        if key == self._earlier.serving:
+            self._serving = evaluate_split(self._store, self._dataset, model.predict, self._threads)
 
-    def _on_whole_day(self, key: str) -> Metrics:
-        store, dataset = self._store, self._dataset
-        model, evaluation, held_out = (
-            EarlierModel(store, key, dataset, self._threads),
-            Evaluation(),
-            [],
-        )
-        with progress.measure(
-            "evaluate the previous model", dataset.train.rows + dataset.test.rows
-        ):
+    def _on_whole_day(self, model: EarlierModel) -> Metrics:
+        dataset, evaluation, size = self._dataset, Evaluation(), rows_per_call(self._dataset)
+        with progress.measure("evaluate the previous model", dataset.rows):
             for split in dataset.splits:
                 weight = dataset.split(split).negative_weight
-                for batch in self._rows(split):
-                    probabilities = model.predict(batch)
-                    evaluation.add(batch.labels, probabilities, weight)
-                    progress.advance(len(probabilities))
-                    if split == "test":
-                        held_out.append(probabilities)
-        self._held_out[key] = np.concatenate(held_out)
-        return evaluation.metrics(self._click_rate)
+                for batch in evaluation_batches(self._store, dataset, size, split, self._threads):
+                    evaluation.add(batch.labels, model.predict(batch), weight)
+                    progress.advance(len(batch.labels))
+        return evaluation.metrics(click_rate(dataset))
 
-    def compare(self, model: Model) -> Comparison:
-        """Compares the day's own model with the serving model and the baseline, row by row."""
-        scored = [(batch.labels, model.predict(batch)) for batch in self._rows("test")]
-        labels, new = map(np.concatenate, zip(*scored, strict=True))
-        losses = log_loss(labels, new)
-        serving = behind_serving = None
-        if self._earlier.serving:
-            evaluation = Evaluation()
-            evaluation.add(labels, theirs := self._held_out[self._earlier.serving])
-            serving = evaluation.metrics(self._click_rate)
-            behind_serving = _gap(losses - log_loss(labels, theirs))
+    def compare(self, new: Evaluated) -> Comparison:
+        serving = self._serving
         return Comparison(
             earlier=self._earlier,
             next_day=self._next_day,
-            serving=serving,
-            behind_serving=behind_serving,
-            behind_baseline=_gap(losses - log_loss(labels, self._click_rate)),
+            serving=serving.metrics if serving else None,
+            against_serving=difference(new, serving) if serving else None,
         )
 
 
-def _gap(differences: NDArray[np.float64]) -> Gap:
-    return Gap(mean=differences.mean(), error=differences.std() / math.sqrt(len(differences)))
+def evaluate_split(
+    store: Store,
+    dataset: DatasetManifest,
+    predict: Callable[[Batch], Floats],
+    threads: int,
+    split: SplitName = "test",
+) -> Evaluated:
+    """Dense features are checksummed too, as no vocabulary or format changes their values."""
+    digests = {each: xxhash.xxh3_64() for each in dataset.row_schema.dense}
+
+    def scored() -> Iterator[tuple[Floats, Floats]]:
+        for batch in evaluation_batches(store, dataset, rows_per_call(dataset), split, threads):
+            for digest, values in zip(digests.values(), batch.dense.T, strict=False):
+                digest.update(values + 0)  # a contiguous copy, in which -0 is 0
+            yield batch.labels, predict(batch)
+            progress.advance(len(batch.labels))
+
+    with progress.measure("evaluate", dataset.split(split).rows):
+        evaluated = evaluate(ahead(scored()), click_rate(dataset))
+    for each, digest in digests.items():
+        name = f"{each.name} as {each.type}, {each.transform}, {dataset.recipe}"
+        evaluated.checksums[name] = digest.hexdigest()
+    return evaluated

@@ -12,26 +12,25 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from criteo_airflow import progress
 from criteo_airflow.manifests.dataset import DatasetManifest, SplitName
 from criteo_airflow.manifests.model import Job, Metrics, ModelManifest
 from criteo_airflow.manifests.vocabulary import VocabularyManifest
 from criteo_airflow.process import as_if_absent
+from criteo_airflow.schema import Batch
 from criteo_airflow.scratch import scratch_folder
 from criteo_airflow.settings.data import DENSE_SHIFTS
 from criteo_airflow.storage import leases
 from criteo_airflow.storage.files import StoredFile, write_file
 from criteo_airflow.storage.outputs import Work
 from criteo_airflow.storage.store import Store
-from criteo_airflow.training import memory
-from criteo_airflow.training.batches import ahead, evaluation_batches
+from criteo_airflow.training import evaluations, memory
 from criteo_airflow.training.checkpoints import diverged
-from criteo_airflow.training.comparison import Comparer
+from criteo_airflow.training.comparison import Comparer, evaluate_split
 from criteo_airflow.training.devices import gpus
-from criteo_airflow.training.fit import Fitted, click_rate
-from criteo_airflow.training.metrics import Evaluation
+from criteo_airflow.training.differences import Evaluated
+from criteo_airflow.training.fit import Fitted
+from criteo_airflow.training.metrics import Floats
 from criteo_airflow.training.reuse import reusable_model
-from criteo_airflow.training.threads import rows_per_call
 
 if TYPE_CHECKING:
     from criteo_airflow.training.history import HistoryLookup
@@ -48,16 +47,18 @@ def train(store: Store, job: Job, fit: Fit, threads: int) -> ModelManifest:
         return finished
     earlier = [key for _, key in job.earlier or () if isinstance(key, str)]
     with leases.using(store, [job.key, job.dataset, *earlier]):
-        manifest = _attempt(store, job, fit, threads)
+        manifest, tested = _attempt(store, job, fit, threads)
         # The first attempt to finish stands, as its model_dir may be in use by now.
         with leases.lock(store, f"model-{job.key}"):
             if finished := reusable_model(store, job):
                 return finished
+            if job.earlier is None:  # a line's would outlast --keep-days
+                evaluations.publish(store, manifest, tested)
             manifest.publish(store)
     return manifest
 
 
-def _attempt(store: Store, job: Job, fit: Fit, threads: int) -> ModelManifest:
+def _attempt(store: Store, job: Job, fit: Fit, threads: int) -> tuple[ModelManifest, Evaluated]:
     began, chosen = time.monotonic(), job.hyperparameters
     dataset = DatasetManifest.get(store, job.dataset)
     vocabulary = VocabularyManifest.get(store, dataset.vocabulary)
@@ -73,15 +74,15 @@ def _attempt(store: Store, job: Job, fit: Fit, threads: int) -> ModelManifest:
     )
     attempt = uuid.uuid4().hex[:8]
     folder = f"{ModelManifest.folder_of(job.key)}/{attempt}"
-    comparer = job.earlier and Comparer(store, dataset, job.earlier, click_rate(dataset), threads)
+    comparer = job.earlier and Comparer(store, dataset, job.earlier, threads)
     with ThreadPoolExecutor(2) as background:
         # TensorFlow takes seconds to import, on one core. On a CPU only the export needs it.
         can_overlap = is_own and threads > 1 and not gpus()
         importing = background.submit(_import_tensorflow) if can_overlap else None
         fitted = fit(store, job, dataset, folder, threads)
         finishing = background.submit(fitted.finish)
-        metrics, state = evaluate(store, dataset, fitted), fitted.state
-        validation = dataset.validation and evaluate(store, dataset, fitted, "validation")
+        tested, state = evaluate(store, dataset, fitted), fitted.state
+        validation = dataset.validation and evaluate(store, dataset, fitted, "validation").metrics
         importing.result() if importing else _import_tensorflow()
         evaluated = time.monotonic()
     checkpoint_seconds = fitted.checkpoint_seconds + time.monotonic() - evaluated
@@ -91,9 +92,9 @@ def _attempt(store: Store, job: Job, fit: Fit, threads: int) -> ModelManifest:
     history = _history_lookups(store, dataset) if history is None else history
     with scratch_folder("model") as staging:
         export(store, vocabulary, fitted.model, staging, history, DENSE_SHIFTS[dataset.recipe])
-        _write_tensorboard(staging / "tensorboard", fitted, metrics)
+        _write_tensorboard(staging / "tensorboard", fitted, tested.metrics)
         files = _upload(store, staging, f"{folder}/{EXPORT}") + files
-    return ModelManifest(
+    manifest = ModelManifest(
         key=job.key,
         work=Work(seconds=state.seconds, rows=state.rows, size=sum(f.size for f in files)),
         attempt=attempt,
@@ -117,12 +118,13 @@ def _attempt(store: Store, job: Job, fit: Fit, threads: int) -> ModelManifest:
         table_bytes=fitted.model.tables.vectors.nbytes,
         seconds=fitted.start.seconds + time.monotonic() - began,
         checkpoint_seconds=checkpoint_seconds,
-        metrics=metrics,
+        metrics=tested.metrics,
         validation=validation,
-        comparison=comparer.compare(fitted.model) if comparer else None,
+        comparison=comparer.compare(tested) if comparer else None,
         curve=list(state.curve),
         files=files,
     )
+    return manifest, tested
 
 
 def _import_tensorflow() -> None:
@@ -140,16 +142,14 @@ def _history_lookups(store: Store, dataset: DatasetManifest) -> list["HistoryLoo
 
 def evaluate(
     store: Store, dataset: DatasetManifest, fitted: Fitted, split: SplitName = "test"
-) -> Metrics:
-    evaluation, model = Evaluation(), fitted.model
-    batches = evaluation_batches(store, dataset, rows_per_call(dataset), split, model.threads)
-    with progress.measure("evaluate", dataset.split(split).rows):
-        for labels, probabilities in ahead((each.labels, model.predict(each)) for each in batches):
-            if not np.isfinite(probabilities).all():
-                raise diverged(fitted.state.step)
-            evaluation.add(labels, probabilities)
-            progress.advance(len(probabilities))
-    return evaluation.metrics(click_rate(dataset))
+) -> Evaluated:
+    def predict(batch: Batch) -> Floats:
+        probabilities = fitted.model.predict(batch)
+        if not np.isfinite(probabilities).all():
+            raise diverged(fitted.state.step)
+        return probabilities
+
+    return evaluate_split(store, dataset, predict, fitted.model.threads, split)
 
 
 def _write_tensorboard(folder: Path, fitted: Fitted, metrics: Metrics) -> None:

@@ -2,7 +2,14 @@
 
 import math
 
-from criteo_airflow.manifests.model import CalibrationPoint, Metrics, ModelManifest
+from criteo_airflow.manifests.model import (
+    Z_95,
+    CalibrationPoint,
+    Difference,
+    Estimate,
+    Metrics,
+    ModelManifest,
+)
 
 # A difference within so many standard errors may be chance.
 STANDARD_ERRORS = 3
@@ -61,6 +68,15 @@ def _worse_than_a_constant(model: ModelManifest) -> str | None:
             "--epochs, or train_steps in --config."
         )
     return f"The model is worse than a constant prediction: {' and '.join(faults)}. {advice}"
+
+
+def against_constant(metrics: Metrics) -> Difference:
+    """The model minus the baseline."""
+    loss = metrics.log_loss - metrics.baseline_log_loss
+    auc = None
+    if metrics.auc is not None:
+        auc = Estimate.around(metrics.auc - 0.5, Z_95 * auc_error(metrics))
+    return Difference(auc=auc, log_loss=Estimate.around(loss, Z_95 * _loss_gap_error(metrics)))
 
 
 def auc_error(metrics: Metrics) -> float:

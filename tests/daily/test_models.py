@@ -17,7 +17,15 @@ from criteo_airflow.lines.objections import objections
 from criteo_airflow.lines.summary import day_row, require_fresh
 from criteo_airflow.manifests.dataset import DatasetManifest
 from criteo_airflow.manifests.line import LineDay
-from criteo_airflow.manifests.model import Comparison, EarlierModels, Gap, Metrics, ModelManifest
+from criteo_airflow.manifests.model import (
+    CalibrationPoint,
+    Comparison,
+    Difference,
+    EarlierModels,
+    Estimate,
+    Metrics,
+    ModelManifest,
+)
 from criteo_airflow.sources.synthetic import write_days
 from criteo_airflow.training import defaults
 from tests.daily.lines import Driver, rewrite, ruinous_config
@@ -302,6 +310,7 @@ def metrics(auc, log_loss, rows, calibration=1.0):
         log_loss=log_loss,
         baseline_log_loss=0.17,
         calibration=calibration,
+        calibration_curve=[CalibrationPoint(rows=rows, predicted=0.2, observed=0.04)],
     )
 
 
@@ -319,11 +328,12 @@ def metrics(auc, log_loss, rows, calibration=1.0):
     ],
 )
 def test_only_a_model_that_is_clearly_worse_is_refused(auc, log_loss, rows, objection):
-    error = 0.2 / rows**0.5
+    against = Difference(
+        auc=auc and Estimate.around(auc - 0.8, 2 / rows**0.5),
+        log_loss=Estimate.around(log_loss - 0.14, 0.4 / rows**0.5),
+    )
     comparison = Comparison.model_construct(
-        serving=metrics(0.8, 0.14, rows),
-        behind_serving=Gap(mean=log_loss - 0.14, error=error),
-        behind_baseline=Gap(mean=log_loss - 0.17, error=error),
+        serving=metrics(0.8, 0.14, rows), against_serving=against
     )
     found = "; ".join(objections(metrics(auc, log_loss, rows), comparison, 0.005))
     assert objection in found if objection else not found
@@ -342,9 +352,9 @@ def test_only_a_model_that_is_clearly_worse_is_refused(auc, log_loss, rows, obje
 def test_a_badly_calibrated_model_does_not_replace_a_well_calibrated_one(
     new, old, rows, is_refused
 ):
-    level = Gap(mean=0, error=0.01)
+    level = Difference(auc=Estimate.around(0, 0.02), log_loss=Estimate.around(0, 0.02))
     comparison = Comparison.model_construct(
-        serving=metrics(0.8, 0.14, rows, old), behind_serving=level, behind_baseline=level
+        serving=metrics(0.8, 0.14, rows, old), against_serving=level
     )
     found = objections(metrics(0.8, 0.14, rows, new), comparison, 0.005)
     assert ["times the real clicks" in each for each in found] == [True] * is_refused

@@ -5,8 +5,13 @@ import shutil
 
 import pytest
 
+from criteo_airflow.manifests.model import ModelManifest
+from criteo_airflow.storage.store import Store
+from criteo_airflow.training import evaluations
+from criteo_airflow.training.differences import evaluate
 from tests.report.pages import Page, command, report
 from tests.support import criteo_json
+from tests.training.scores import scored
 
 pytestmark = pytest.mark.slow
 
@@ -31,28 +36,57 @@ def test_the_model_stands_beside_the_baseline_and_the_previous_one(trained):
     assert f"first DLRM {first['auc']:.4f}" in page.text and "interaction=dot" in page.text
 
 
+def retest(store, result, skill, seed=0, rows_seed=0):
+    """As if the model had scored other rows, with so much skill."""
+    opened = Store(str(store))
+    tested = evaluate([scored(20_000, 0.1, skill, seed, rows_seed)], 0.1)
+    change(store, result, metrics=tested.metrics.model_dump())
+    evaluations.publish(opened, ModelManifest.get(opened, result["model_key"]), tested)
+    return tested.metrics.auc
+
+
 @pytest.mark.parametrize(
-    ("metrics", "finding"),
+    ("skill", "finding", "tone"),
     [
-        ({"auc": 0.7123}, "AUC is 0.0123 above the previous"),
-        ({"auc": 0.69}, "AUC is 0.0100 below the previous"),
-        ({"auc": 0.70001}, "AUC is the same as the previous"),
-        ({"auc": 0.9, "log_loss": 5}, "does not beat the baseline"),
-        ({"auc": None, "calibration": None, "roc": []}, "has no AUC"),
+        (0.9, "The model is better than the previous one: its AUC is {:.4f} higher", "good"),
+        (0.7, "The model is worse than the previous one: its AUC is {:.4f} lower", "warn"),
+        (0.8, "The model cannot be told apart from the previous one", "good"),
+        (0.01, "The model does not beat the baseline.", "warn"),
     ],
 )
-def test_the_headline_says_whether_the_model_is_better(trained, metrics, finding):
+def test_the_headline_says_better_only_beyond_chance(trained, skill, finding, tone):
     store, first, second = trained
-    change(store, first, metrics={"auc": 0.7})
-    change(store, second, metrics={"log_loss": 0.01} | metrics)
-    assert finding in report(store).result["verdict"]
-
-
-def test_models_of_different_data_sets_are_not_ranked(trained):
-    store, first, _ = trained
-    change(store, first, dataset="0" * 16)
+    gain = retest(store, second, skill, seed=1) - retest(store, first, 0.8, seed=2)
     page = report(store)
-    assert "previous" not in page.result["verdict"] and "on another data set" in page.text
+    assert abs(gain) > 0.0001 and finding.format(abs(gain)) in page.result["verdict"]
+    assert ("header", {"class": tone}) in page.tags
+    assert f"Minus the previous one, with 95% intervals: AUC {gain:+.4f} (" in page.text
+
+
+def test_rows_of_one_class_give_no_verdict(trained):
+    store, _, second = trained
+    change(store, second, metrics={"auc": None, "calibration": None, "roc": []})
+    assert "has no AUC" in report(store).result["verdict"]
+
+
+def test_models_of_different_test_rows_are_not_ranked(trained):
+    store, first, second = trained
+    retest(store, first, 0.5, rows_seed=1)
+    retest(store, second, 0.9)
+    page = report(store)
+    assert page.result["verdict"].endswith("The model beats the baseline.")
+    assert "tested on other rows" in page.text
+
+
+def test_the_report_names_the_command_that_makes_a_missing_evaluation(trained):
+    store, first, second = trained
+    before = report(store).result["verdict"]
+    shutil.rmtree(store / "criteo_evaluations")
+    page, words = report(store), ("compare", second["model_key"], first["model_key"])
+    assert "has not been compared with the previous one" in page.result["verdict"]
+    assert f"criteo {' '.join(words)} --store {store}" in page.text
+    command(*words, "--store", store)
+    assert report(store).result["verdict"] == before
 
 
 def test_a_newer_data_set_does_not_take_the_credit_for_an_older_model(source, trained):

@@ -34,7 +34,7 @@ def test_both_models_learn_from_any_kinds_of_features(tmp_path, schema, auc):
     dataset = select_dataset(store)
     for model in ("dlrm", "dcn_v2"):
         job, _ = plan_job(Settings(store=store.url, model=model), None)
-        assert program.evaluate(store, dataset, fit.fit(store, job, dataset, "a")).auc > auc
+        assert program.evaluate(store, dataset, fit.fit(store, job, dataset, "a")).metrics.auc > auc
 
 
 def fitted_to(values, is_missing, labels):

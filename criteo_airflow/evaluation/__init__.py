@@ -1,0 +1,1 @@
+"""Evaluates any model on any labelled rows, and compares two models."""
