@@ -12,7 +12,6 @@ from criteo_airflow.manifests.dataset import select_dataset
 from criteo_airflow.manifests.model import ModelManifest
 from criteo_airflow.pipeline.launch import plan_job
 from criteo_airflow.settings import Settings
-from criteo_airflow.storage import pointers
 from criteo_airflow.storage.store import Store
 from criteo_airflow.training.comparison import evaluate_split
 from tests.report.pages import command, report
@@ -23,11 +22,12 @@ from tests.training.in_process import train
 pytestmark = pytest.mark.slow
 
 
-def named_model(folder, name, **flags):
+def named_model(folder, name, model="dlrm"):
+    """Trained in this process, which is quicker. The command then finds it, and names it."""
     store = Store(str(folder))
-    model = train(store, plan_job(Settings(store=store.url, **flags), None)[0])
-    pointers.point_at(store, model, name)
-    return model
+    manifest = train(store, plan_job(Settings(store=store.url, model=model), None)[0])
+    command("train", "--store", folder, "--model", model, "--name", name)
+    return manifest
 
 
 def test_on_a_real_week_the_models_tie_and_a_small_vocabulary_loses(tmp_path):
