@@ -30,7 +30,7 @@ class Sample:
 
     def add(self, labels: Floats, batches: list[Inputs]) -> None:
         draws = self._random.random(len(labels))
-        rows = _joined(batches) | {"labels": labels, "draws": draws}
+        rows = dict(_joined(batches), labels=labels, draws=draws)
         self._parts.append(_picked(rows, np.flatnonzero(draws < self._limit)))
         if sum(len(each["draws"]) for each in self._parts) > 2 * self._size:
             self._parts = [self._rows()]

@@ -125,7 +125,7 @@ def packed(labels: NDArray[Any], probabilities: Floats) -> NDArray[np.uint32]:
 
 
 def unpacked(words: NDArray[np.uint32]) -> tuple[NDArray[np.uint32], Floats]:
-    return words & 1, (words >> 1).view(np.float32)
+    return words & np.uint32(1), (words >> 1).view(np.float32)
 
 
 def log_loss(labels: NDArray[Any] | float, probabilities: Floats | float) -> NDArray[np.floating]:
