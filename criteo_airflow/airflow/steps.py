@@ -111,4 +111,5 @@ def clean() -> None:
             raise AirflowSkipException("Cleaning is turned off.")
         from criteo_airflow.maintenance import cleaning
 
-        run.result = {"cleaned": cleaning.clean(run.store)}
+        is_day_of_line = run.plan.vocabulary.append_only
+        run.result = {"cleaned": cleaning.clean(run.store, intermediates_only=is_day_of_line)}

@@ -1,4 +1,4 @@
-"""--keep-days: removes the data sets and models of a line's older days."""
+"""Removes the whole vocabularies of older days, and with --keep-days their data sets and models."""
 
 from collections.abc import Iterator
 
@@ -6,8 +6,11 @@ from criteo_airflow.lines.line import Line
 from criteo_airflow.manifests.dataset import DatasetManifest
 from criteo_airflow.manifests.model import ModelManifest
 from criteo_airflow.stages.deleting import delete_unused
+from criteo_airflow.stages.vocab import storing
 from criteo_airflow.storage import pointers
 from criteo_airflow.storage.store import Store
+
+WHOLE_VOCABULARY_DAYS = 7
 
 
 def expire(line: Line, newest: int, keep_days: int) -> None:
@@ -34,3 +37,27 @@ def _kept(store: Store) -> Iterator[str]:
                 yield ModelManifest.folder_of(served.model)
     for kind in (DatasetManifest, ModelManifest):
         yield from map(kind.folder_of, pointers.names(store, kind))
+
+
+def keeps_whole_vocabulary(line: Line, number: int) -> bool:
+    is_recent = number > next(reversed(line.days)) - WHOLE_VOCABULARY_DAYS
+    return number == next(reversed(line.current), None) or (
+        is_recent and not line.days[number].expired
+    )
+
+
+def shrink_vocabularies(line: Line, finished: int) -> None:
+    """Spares what any line's next day reads, and the ids of recent days."""
+    store, with_ids, with_counts = line.store, set(), set()
+    later = [day for day in line.current.values() if day.number > finished]
+    if later and finished in line.current:
+        storing.relink(store, later[0].vocabulary, line.days[finished].vocabulary)
+    for each in Line.all(store):
+        for days in (each.current, each.days):
+            with_counts.update(day.vocabulary for day in list(days.values())[-1:])
+        with_ids.update(
+            d.vocabulary for n, d in each.days.items() if keeps_whole_vocabulary(each, n)
+        )
+        if model := each.serving and ModelManifest.find(store, each.serving.current.model):
+            with_ids.add(model.vocabulary)
+    storing.remove_copies(store, with_ids, with_counts)

@@ -13,6 +13,7 @@ from criteo_airflow.stages.shards import codec
 from criteo_airflow.stages.values.lookup import ValueLookup
 from criteo_airflow.stages.vocab.files import read_tokens
 from criteo_airflow.stages.vocab.lookup import Lookup
+from criteo_airflow.stages.vocab.storing import whole_vocabulary
 from criteo_airflow.storage.store import Store
 
 COMMON_VALUES = 100
@@ -42,7 +43,7 @@ def figures_of(
 
 def _unknown(store: Store, spans: list[Span], key: str) -> Iterator[tuple[str, int]]:
     """The rows without an id. Hours and weekdays are left out: a new one is only the calendar's."""
-    vocabulary = VocabularyManifest.get(store, key)
+    vocabulary = whole_vocabulary(store, key)
     schema = vocabulary.row_schema
     unknown_rows = _unknown_tokens if schema.is_criteo else _unknown_values
     for number, feature in enumerate(schema.categorical):

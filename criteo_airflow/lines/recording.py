@@ -6,7 +6,7 @@ from collections.abc import Callable
 from criteo_airflow.errors import CriteoError, NothingToDo
 from criteo_airflow.lines import promotion
 from criteo_airflow.lines.availability import require_wanted
-from criteo_airflow.lines.expiry import expire
+from criteo_airflow.lines.expiry import expire, shrink_vocabularies
 from criteo_airflow.lines.line import Line
 from criteo_airflow.lines.line_settings import require_same_settings
 from criteo_airflow.manifests.line import DayLease, LineDay, now
@@ -49,6 +49,7 @@ def finish(
     expire_old_days(line, day.number, settings.keep_days)
     line = line.again()
     line.save_indexes()
+    shrink_vocabularies(line, day.number)
     if line.staleness:
         log.warning("%s", line.staleness)
     return decision

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from criteo_airflow.errors import CriteoError
+from criteo_airflow.lines.expiry import keeps_whole_vocabulary
 from criteo_airflow.lines.line import Line
 from criteo_airflow.manifests.line import now
 from criteo_airflow.manifests.model import ModelManifest
@@ -28,13 +29,23 @@ def day_row(line: Line, number: int) -> dict[str, Any]:
         "verdict": day.verdict,
         "dataset": day.dataset,
         "vocab_sizes": day.vocab_sizes,
-        "vocab_dir": line.store.address(VocabularyManifest.files_folder(day.vocabulary)),
+        "vocabulary": day.vocabulary,
+        "vocab_dir": _vocab_dir(line, number),
         "model_dir": _model_dir(line, day.model),
     }
 
 
 def _state(line: Line, number: int) -> str:
     return "current" if number in line.current else "skipped" if number in line.skipped else "stale"
+
+
+def _vocab_dir(line: Line, number: int) -> str | None:
+    """An old day's ids are the first `vocab_sizes` of the newest day's, unless it is stale."""
+    if not keeps_whole_vocabulary(line, number):
+        if number not in line.current:
+            return None
+        number = next(reversed(line.current))
+    return line.store.address(VocabularyManifest.files_folder(line.days[number].vocabulary))
 
 
 def _model_dir(line: Line, key: str | None) -> str | None:

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from criteo_airflow.errors import Damaged
-from criteo_airflow.maintenance.kinds import INTERMEDIATE, keys_of, outputs_in
+from criteo_airflow.maintenance.kinds import INTERMEDIATE, KINDS, Kinds, keys_of, outputs_in
 from criteo_airflow.manifests.evaluation import EvaluationManifest
 from criteo_airflow.manifests.model import ModelManifest
 from criteo_airflow.manifests.parsed import ParsedManifest
@@ -31,9 +31,13 @@ ATTEMPT = re.compile(r"[0-9a-f]{8}|stock")
 Listing = dict[str, dict[str, Any]]
 
 
-def clean(store: Store, *, dry_run: bool = False) -> dict[str, Any]:
+def clean(
+    store: Store, *, dry_run: bool = False, intermediates_only: bool = False
+) -> dict[str, Any]:
+    """A line's day looks at the intermediates only, as the lasting outputs grow with its days."""
+    kinds = INTERMEDIATE if intermediates_only else KINDS
     with asking_once():
-        sizes, freed = dict(_removable(store)), Counter[str]()
+        sizes, freed = dict(_removable(store, kinds)), Counter[str]()
     for path in delete_unused(store, list(sizes), dry_run=dry_run):
         freed[path.partition("/")[0]] += sizes[path]
     if not dry_run:
@@ -47,8 +51,8 @@ def free(store: Store, kind: type[Manifest], keys: Iterable[str]) -> None:
     delete_unused(store, sorted(folders))
 
 
-def _removable(store: Store) -> Iterator[tuple[str, int]]:
-    outputs = outputs_in(store)
+def _removable(store: Store, kinds: Kinds) -> Iterator[tuple[str, int]]:
+    outputs = outputs_in(store, kinds)
     store.prefetch(
         *(partial(store.read, kind.path_of(key)) for kind, key in outputs),
         *(partial(store.listing, kind.folder_of(key)) for kind, key in outputs),

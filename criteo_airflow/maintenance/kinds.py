@@ -19,8 +19,10 @@ from criteo_airflow.manifests.vocabulary import (
 from criteo_airflow.storage.outputs import Manifest
 from criteo_airflow.storage.store import Store
 
-INTERMEDIATE: tuple[type[Manifest], ...] = (RawManifest, ParsedManifest, ExchangeManifest)
-KINDS: tuple[type[Manifest], ...] = (
+Kinds = tuple[type[Manifest], ...]
+
+INTERMEDIATE: Kinds = (RawManifest, ParsedManifest, ExchangeManifest)
+KINDS: Kinds = (
     *INTERMEDIATE,
     DatesManifest,
     CountsManifest,
@@ -33,9 +35,9 @@ KINDS: tuple[type[Manifest], ...] = (
 )
 
 
-def outputs_in(store: Store) -> list[tuple[type[Manifest], str]]:
+def outputs_in(store: Store, kinds: Kinds = KINDS) -> list[tuple[type[Manifest], str]]:
     """The kind and key of every output, finished or not."""
-    found = zip(KINDS, store.map(partial(keys_of, store), KINDS), strict=True)
+    found = zip(kinds, store.map(partial(keys_of, store), kinds), strict=True)
     return [(kind, key) for kind, keys in found for key in keys]
 
 

@@ -32,7 +32,7 @@ def keys_needed_by(plan: Plan) -> Iterator[str]:
     yield from (plan.vocabulary.key, plan.dataset.key)
     if DatasetManifest.find(plan.store, plan.dataset.key):
         return
-    yield plan.exchange.key
+    yield from filter(None, [plan.exchange.key, plan.vocabulary.extends])
     days = {day.raw_key for day in plan.days}
     with suppress(Damaged):  # then it is not known how far the run is
         if plan.settings.clean and not pending.days_to_parse(plan):

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from criteo_airflow import progress
 from criteo_airflow.manifests.dataset import DatasetManifest, SplitName
 from criteo_airflow.manifests.model import Comparison, EarlierModels, Metrics, ModelManifest
-from criteo_airflow.manifests.vocabulary import VocabularyManifest
 from criteo_airflow.schema import Batch
 from criteo_airflow.stages.values.files import read_hashes
 from criteo_airflow.stages.values.lookup import ValueLookup
 from criteo_airflow.stages.vocab.files import read_tokens
 from criteo_airflow.stages.vocab.lookup import Lookup
+from criteo_airflow.stages.vocab.storing import whole_vocabulary
 from criteo_airflow.storage.store import Store
 from criteo_airflow.training.batches import ahead, evaluation_batches
 from criteo_airflow.training.differences import Evaluated, difference, evaluate
@@ -48,7 +48,7 @@ def _ids_in(store: Store, key: str, dataset: DatasetManifest) -> Iterator[NDArra
 
     They are matched by token, because a day that is redone may number them differently.
     """
-    other, own = (VocabularyManifest.get(store, each) for each in (key, dataset.vocabulary))
+    other, own = (whole_vocabulary(store, each) for each in (key, dataset.vocabulary))
     if not dataset.row_schema.is_criteo:
         values = ValueLookup(store, other)
         for number, each in enumerate(dataset.row_schema.categorical):

@@ -14,11 +14,11 @@ import numpy as np
 
 from criteo_airflow.manifests.dataset import DatasetManifest, SplitName
 from criteo_airflow.manifests.model import Job, Metrics, ModelManifest
-from criteo_airflow.manifests.vocabulary import VocabularyManifest
 from criteo_airflow.process import as_if_absent
 from criteo_airflow.schema import Batch
 from criteo_airflow.scratch import scratch_folder
 from criteo_airflow.settings.data import DENSE_SHIFTS
+from criteo_airflow.stages.vocab.storing import whole_vocabulary
 from criteo_airflow.storage import leases
 from criteo_airflow.storage.files import StoredFile, write_file
 from criteo_airflow.storage.outputs import Work
@@ -46,7 +46,8 @@ def train(store: Store, job: Job, fit: Fit, threads: int) -> ModelManifest:
     if finished := reusable_model(store, job):
         return finished
     earlier = [key for _, key in job.earlier or () if isinstance(key, str)]
-    with leases.using(store, [job.key, job.dataset, *earlier]):
+    vocabulary = DatasetManifest.get(store, job.dataset).vocabulary
+    with leases.using(store, [job.key, job.dataset, vocabulary, *earlier]):
         manifest, tested = _attempt(store, job, fit, threads)
         # The first attempt to finish stands, as its model_dir may be in use by now.
         with leases.lock(store, f"model-{job.key}"):
@@ -61,7 +62,7 @@ def train(store: Store, job: Job, fit: Fit, threads: int) -> ModelManifest:
 def _attempt(store: Store, job: Job, fit: Fit, threads: int) -> tuple[ModelManifest, Evaluated]:
     began, chosen = time.monotonic(), job.hyperparameters
     dataset = DatasetManifest.get(store, job.dataset)
-    vocabulary = VocabularyManifest.get(store, dataset.vocabulary)
+    vocabulary = whole_vocabulary(store, dataset.vocabulary)
     # The stock trainer is another process, and a TPU admits only the first to import TensorFlow.
     is_own = chosen.trainer == "own"
     # Early, so that a lost aggregate wastes no training.

@@ -114,7 +114,8 @@ def test_lost_counts_are_found_and_made_again(driver, schema, command, store):
     before = path.read_bytes()
     path.write_bytes(before[::-1])
     assert "running_tallies" in command("verify", store=store, repair=True)["removed"][0]
-    assert driver.add(1, 2).next_day == 3 and path.read_bytes() == before
+    assert driver.add(1).is_done(1) and path.read_bytes() == before
+    assert driver.add(2).next_day == 3
 
 
 CHANGES = {

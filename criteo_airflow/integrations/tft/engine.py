@@ -26,6 +26,7 @@ from criteo_airflow.stages.shuffle import apply
 from criteo_airflow.stages.tasks import Output, Task, TaskResult
 from criteo_airflow.stages.vocab.files import write_tokens
 from criteo_airflow.stages.vocab.ranking import coverage
+from criteo_airflow.stages.vocab.storing import manifest_of
 from criteo_airflow.storage.outputs import Work
 from criteo_airflow.storage.store import Store
 
@@ -87,9 +88,7 @@ def _vocab(plan: Plan) -> list[Output]:
     analyze = partial(_analyze, store, wanted, spans)
 
     def manifest(results: list[Analyzed], work: Work) -> VocabularyManifest:
-        settings = wanted.model_dump(include={"recipe", "modulus", "min_count"})
-        features = results[0].features
-        return VocabularyManifest(key=wanted.key, work=work, features=features, **settings)
+        return manifest_of(plan, results[0].features, work)
 
     folder = VocabularyManifest.folder_of(wanted.key)
     return [Output(folder, [Task("analyze", 1, analyze)], Analyzed, manifest)]

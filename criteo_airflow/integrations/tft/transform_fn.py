@@ -6,6 +6,7 @@ from pathlib import Path
 
 from criteo_airflow.manifests.history import History
 from criteo_airflow.manifests.vocabulary import TransformManifest, VocabularyManifest
+from criteo_airflow.stages.vocab.storing import whole_vocabulary
 from criteo_airflow.storage.files import StoredFile, write_file
 from criteo_airflow.storage.keys import key_of
 from criteo_airflow.storage.store import Store
@@ -18,7 +19,7 @@ def write_transform_fn(store: Store, vocabulary_key: str) -> str:
     key = key_of("transform_fn", vocabulary_key)
     folder = TransformManifest.folder_of(key)
     if not TransformManifest.find_intact(store, key):
-        files = _export(store, VocabularyManifest.get(store, vocabulary_key), folder)
+        files = _export(store, whole_vocabulary(store, vocabulary_key), folder)
         TransformManifest(key=key, vocabulary=vocabulary_key, files=files).publish(store)
     return store.address(folder)
 

@@ -19,7 +19,6 @@ from criteo_airflow.manifests.parsed import (
     rows_in,
 )
 from criteo_airflow.manifests.plan import Plan
-from criteo_airflow.manifests.vocabulary import VocabularyManifest
 from criteo_airflow.schema import RATE_FLAG, Schema
 from criteo_airflow.stages.history.tables import Tables, aggregate_of
 from criteo_airflow.stages.leaks import leaks_in
@@ -39,6 +38,7 @@ from criteo_airflow.stages.tasks import Output, Task
 from criteo_airflow.stages.values.lookup import ValueLookup
 from criteo_airflow.stages.vocab.files import read_tokens
 from criteo_airflow.stages.vocab.lookup import Lookup, Tokens
+from criteo_airflow.stages.vocab.storing import whole_vocabulary
 from criteo_airflow.storage.files import StoredFile
 from criteo_airflow.storage.outputs import Work
 from criteo_airflow.storage.reading import BLOCK_BYTES
@@ -53,7 +53,7 @@ def outputs(plan: Plan, lookup_for: Callable[[Span], Ids] | None = None) -> list
         return []
     store, folder = plan.store, ExchangeManifest.folder_of(plan.exchange.key)
     parsed = parsed_by_key(store, plan.days)
-    vocabulary = VocabularyManifest.get(store, plan.vocabulary.key)
+    vocabulary = whole_vocabulary(store, plan.vocabulary.key)
     schema, files, shift = plan.row_schema, vocabulary.files, plan.exchange.dense_shift
     small = [n for n, file in enumerate(files) if file.size < BLOCK_BYTES and not store.is_local]
     tokens = Lookup(partial(_tokens_of, store, files), vocabulary.modulus, together=small)

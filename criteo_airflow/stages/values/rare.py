@@ -3,7 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from criteo_airflow.stages.values.files import read_hashes
 from criteo_airflow.stages.values.index import Counts, Hashes, Index
+from criteo_airflow.stages.vocab.storing import Parts
 from criteo_airflow.storage.files import StoredFile, read_lasting, write_file
 from criteo_airflow.storage.store import Store
 
@@ -14,11 +16,20 @@ ENTRY = np.dtype([("hash", "<u8"), ("count", "<u4"), ("age", "<u4")])
 
 
 class RareValues:
-    def __init__(self, store: Store, file: StoredFile | None) -> None:
-        self._store = store
-        self._earlier = (
-            np.frombuffer(read_lasting(store, file), ENTRY) if file else np.empty(0, ENTRY)
-        )
+    def __init__(self, store: Store, earlier: Parts) -> None:
+        """If only an older day has its whole counts, the days since then are taken in again."""
+        self._store, parts = store, earlier[-REMEMBERED_DAYS:]
+        self._start_day(self._read(parts[0].running_counts if parts else None))
+        for added in parts[1:]:
+            self._today = self._read(added.running_counts)
+            self.take(np.concatenate([self._today["hash"], read_hashes(store, added.hashes)]))
+            self._start_day(self._remembered())
+
+    def _read(self, file: StoredFile | None) -> NDArray[np.void]:
+        return np.frombuffer(read_lasting(self._store, file), ENTRY) if file else np.empty(0, ENTRY)
+
+    def _start_day(self, earlier: NDArray[np.void]) -> None:
+        self._earlier = earlier
         self._earlier["age"] += 1
         self._index = Index(np.ascontiguousarray(self._earlier["hash"]))
         self._today = np.empty(0, ENTRY)
@@ -36,9 +47,17 @@ class RareValues:
         entries["hash"], entries["count"] = hashes, counts.clip(max=2**32 - 1)
         self._today = _best(np.concatenate([self._today, entries]))
 
-    def write(self, path: str) -> StoredFile:
+    def _remembered(self) -> NDArray[np.void]:
         recent = self._earlier[self._earlier["age"] < REMEMBERED_DAYS]
-        entries = _best(np.concatenate([self._today, recent]))
+        return _best(np.concatenate([self._today, recent]))
+
+    def write(self, path: str) -> StoredFile:
+        return self._write(path, self._remembered())
+
+    def write_today(self, path: str) -> StoredFile:
+        return self._write(path, self._today)
+
+    def _write(self, path: str, entries: NDArray[np.void]) -> StoredFile:
         entries = entries[entries["hash"].argsort()]
         return write_file(self._store, path, [entries.view(np.uint8)], len(entries))
 

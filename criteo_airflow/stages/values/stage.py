@@ -9,7 +9,12 @@ import numpy as np
 from criteo_airflow import progress
 from criteo_airflow.manifests.parsed import joined_spans, rows_in
 from criteo_airflow.manifests.plan import Plan, VocabularyPlan
-from criteo_airflow.manifests.vocabulary import Coverage, FeatureVocabulary, VocabularyManifest
+from criteo_airflow.manifests.vocabulary import (
+    Coverage,
+    FeatureFiles,
+    FeatureVocabulary,
+    VocabularyManifest,
+)
 from criteo_airflow.readers.custom.rows import Texts
 from criteo_airflow.schema import MAX_IDS, Feature
 from criteo_airflow.stages.counts import partial_counts_folder
@@ -23,7 +28,8 @@ from criteo_airflow.stages.values.rare import RareValues
 from criteo_airflow.stages.values.reading import FeatureReader
 from criteo_airflow.stages.vocab.geometry import may_group_values
 from criteo_airflow.stages.vocab.ranking import coverage
-from criteo_airflow.storage.files import read_lasting, write_file
+from criteo_airflow.stages.vocab.storing import Parts, manifest_of, starting_points, write_joined
+from criteo_airflow.storage.files import write_file
 from criteo_airflow.storage.outputs import Work
 from criteo_airflow.storage.store import Store
 
@@ -43,7 +49,7 @@ class Counted(TaskResult):
 def output(plan: Plan) -> Output:
     store, wanted, schema = plan.store, plan.vocabulary, plan.row_schema
     spans = SharedSpans.of(joined_spans(store, plan.days_of(wanted.days)))
-    previous = VocabularyManifest.get(store, wanted.extends) if wanted.extends else None
+    starts = starting_points(plan)
     rows, tasks, needs = rows_in(spans), [], list[TaskSet]()
     for number, feature in enumerate(schema.categorical):
         reader = FeatureReader(store, feature, number, schema.first_categorical + number)
@@ -68,21 +74,14 @@ def output(plan: Plan) -> Output:
             mean_size=sum(map(reader.text_bytes, spans)) // entries,
             # Every feature sees every row, so each is credited with its share of them.
             rows=(rows + number) // len(schema.categorical),
-            previous=previous.features[number] if previous else None,
+            previous=starts[number][0],
+            earlier_counts=starts[number][1],
         )
         # By number, as a feature's name may be any text, and a task's becomes a file's.
         tasks.append(Task(f"feature_{number}", entries, job.run))
 
     def manifest(results: list[Counted], work: Work) -> VocabularyManifest:
-        return VocabularyManifest(
-            key=wanted.key,
-            work=work,
-            recipe=wanted.recipe,
-            modulus=wanted.modulus,
-            min_count=wanted.min_count,
-            features=[result.vocabulary for result in results],
-            row_schema=schema,
-        )
+        return manifest_of(plan, (result.vocabulary for result in results), work)
 
     folder = VocabularyManifest.folder_of(wanted.key)
     return Output(folder, tasks, Counted, manifest, needs=tuple(needs))
@@ -138,6 +137,7 @@ class FeatureJob:
     mean_size: int  # of a value, in bytes
     rows: int
     previous: FeatureVocabulary | None
+    earlier_counts: Parts
 
     def run(self) -> Counted:
         key, name = self.wanted.key, f"feature_{self.number}"
@@ -154,17 +154,26 @@ class FeatureJob:
         store, previous, rare = self.store, self.previous, None
         known = read_hashes(store, previous.hashes if previous else None)
         if self.wanted.append_only:
-            rare = RareValues(store, previous.running_counts if previous else None)
+            rare = RareValues(store, self.earlier_counts)
         new, steps = self._new_values(Index(known), rare)
         room = (self.feature.max_size or MAX_IDS) - len(known)
         new = new[:room]
         if len(new) == room:
             rare = None  # no later value can get an id, so none needs its count
-        start = read_lasting(store, previous.file) if previous else UNKNOWN_LINE
-        lines = lines_of(new, self.values.texts, self.mean_size)
-        ids = len(known) + len(new)
+        lines, added = lines_of(new, self.values.texts, self.mean_size), None
+        ids, stem = len(known) + len(new), f"{folder}/added/{name}"
+        if previous:
+            added = FeatureFiles(
+                file=write_file(store, f"{stem}_text", lines, len(new)),
+                hashes=write_file(store, f"{stem}_hashes", [new], len(new), wait=False),
+                running_counts=rare.write_today(f"{stem}_counts") if rare else None,
+            )
+            file = write_joined(store, path, [previous.file, added.file])
+        else:
+            file = write_file(store, path, chain([UNKNOWN_LINE], lines), 1 + ids, wait=False)
         return FeatureVocabulary(
-            file=write_file(store, path, chain([start], lines), 1 + ids, wait=False),
+            file=file,
+            added=added,
             coverage=steps,
             hashes=write_file(store, f"{folder}/hashes/{name}", [known, new], ids, wait=False),
             running_counts=rare.write(f"{folder}/running_tallies/{name}") if rare else None,

@@ -48,9 +48,11 @@ def counting_tasks(
     spans: SharedSpans,
     cuts: list[TokenTask],
     partial_folder: str,
+    may_last: bool,
 ) -> TaskSet:
-    """If the day is one group, they write its lasting counts. Else those are left to merging."""
-    key, is_whole = CountsManifest.key_for(day.key, counters.modulus), cuts[-1].group == 0
+    """If the day is one group, they may write its lasting counts. Else merging takes them."""
+    key = CountsManifest.key_for(day.key, counters.modulus)
+    is_whole = may_last and cuts[-1].group == 0
     folder = CountsManifest.folder_of(key) if is_whole else f"{partial_folder}/{key}"
 
     def task(group: int, shards: slice, features: range) -> Task:

@@ -18,6 +18,7 @@ from criteo_airflow.manifests.plan import Plan, VocabularyPlan
 from criteo_airflow.manifests.vocabulary import (
     UNKNOWN_TOKEN,
     CountsManifest,
+    FeatureFiles,
     FeatureVocabulary,
     VocabularyManifest,
 )
@@ -45,7 +46,8 @@ from criteo_airflow.stages.vocab.counting import (
 from criteo_airflow.stages.vocab.files import read_tokens, write_tokens
 from criteo_airflow.stages.vocab.geometry import token_tasks
 from criteo_airflow.stages.vocab.ranking import coverage, ranked
-from criteo_airflow.storage.files import StoredFile
+from criteo_airflow.stages.vocab.storing import Parts, manifest_of, starting_points
+from criteo_airflow.storage.files import StoredFile, size_of
 from criteo_airflow.storage.outputs import Work
 from criteo_airflow.storage.store import Store
 
@@ -55,7 +57,7 @@ KEPT_BYTES = 64 << 20
 
 class Ranked(TaskResult):
     vocabulary: FeatureVocabulary
-    counts: list[StoredFile] = Field(alias="tallies")  # per counted day
+    counts: list[StoredFile] = Field(alias="tallies")  # per counted day, unless it is a line's
 
     @property
     def load(self) -> int:
@@ -71,34 +73,26 @@ def output(plan: Plan, counters: Counters) -> Output:
     known = [day for day in keys if day not in lacking]
     manifests = store.map(lambda day: CountsManifest.get(store, keys[day]), known)
     stored = dict(zip(known, manifests, strict=True))
-    previous = VocabularyManifest.get(store, wanted.extends) if wanted.extends else None
     cuts = token_tasks(list(map(len, lacking.values())), len(HASH_NAMES))
     counting, counted, uncounted = [], {}, {}
     for day, own in zip({day.key: day for day in days}.values(), cuts, strict=True):
         if own:
             spans, folder = SharedSpans.of(lacking[day.key]), partial_counts_folder(plan)
-            tasks = counting_tasks(store, counters, day, spans, own, folder)
+            tasks = counting_tasks(store, counters, day, spans, own, folder, not wanted.append_only)
             counting.append(tasks)
             counted[day.key] = result_paths_by_feature(tasks, own)
         else:
             uncounted[day.key] = lacking[day.key]
-    ranker = Ranker(store, wanted, stored, counted, uncounted, previous, counters)
+    ranker = Ranker(store, wanted, stored, counted, uncounted, starting_points(plan), counters)
 
     def manifest(results: list[Ranked], work: Work) -> VocabularyManifest:
         new = [
             CountsManifest(key=keys[day], features=[result.counts[n] for result in results])
             for n, day in enumerate(wanted.days)
-            if day in lacking
+            if day in lacking and not wanted.append_only
         ]
         store.map(lambda counts: counts.publish(store), new)
-        return VocabularyManifest(
-            key=wanted.key,
-            work=work,
-            recipe=wanted.recipe,
-            modulus=wanted.modulus,
-            min_count=wanted.min_count,
-            features=[result.vocabulary for result in results],
-        )
+        return manifest_of(plan, (result.vocabulary for result in results), work)
 
     return Output(
         VocabularyManifest.folder_of(wanted.key),
@@ -125,13 +119,13 @@ class Ranker(Shared):
     stored: dict[str, CountsManifest]
     counted: dict[str, list[list[str]]]  # per feature, the paths of the earlier round's results
     uncounted: dict[str, list[Span]]
-    previous: VocabularyManifest | None
+    starts: list[tuple[FeatureVocabulary | None, Parts]]
     counters: Counters
 
     def rank(self, feature: int) -> Ranked:
         with self.counters.borrow() as counter:
             files, kept = self._counts_by_day(feature, counter)
-            tokens, before = self._start(feature)
+            tokens, before = self._start(feature, counter)
             counter.add(*before)
             days = self.wanted.days
             read = read_all_counts(self.store, [files[day] for day in days if day not in kept])
@@ -142,7 +136,7 @@ class Ranker(Shared):
         # Every feature sees every row, so each is credited with its share of them.
         rows = (vocabulary.coverage[0].rows - int(before.counts.sum()) + feature) // len(HASH_NAMES)
         progress.advance(0 if self.counted else rows)
-        counts = [files[day] for day in days]
+        counts = [] if self.wanted.append_only else [files[day] for day in days]
         return Ranked(
             files=vocabulary.stored_files(), rows=rows, vocabulary=vocabulary, counts=counts
         )
@@ -168,6 +162,9 @@ class Ranker(Shared):
                     counter.add(*counts)
                 yield day, counter.take()
 
+        if self.wanted.append_only:  # its one day's counts mostly repeat what the line has
+            return files, dict(new_days())
+
         def write(new: tuple[str, Counts]) -> tuple[str, StoredFile]:
             day, counts = new
             path = counts_path(day, self.wanted.modulus, feature)
@@ -183,33 +180,52 @@ class Ranker(Shared):
             groups[day].append(result.files[result.features.index(feature)])
         return groups
 
-    def _start(self, feature: int) -> tuple[NDArray[np.int32], Counts]:
+    def _start(self, feature: int, counter: Counter) -> tuple[NDArray[np.int32], Counts]:
         """The tokens and counts that this vocabulary adds to."""
-        if self.previous is None:
+        previous, parts = self.starts[feature]
+        if previous is None:
             first = [UNKNOWN_TOKEN] if self.wanted.recipe == "default" else []
             return np.array(first, np.int32), Counts(np.empty(0, np.uint32), np.empty(0, np.int64))
-        previous = self.previous.features[feature]
-        assert previous.running_counts
+        tokens = read_tokens(self.store, previous.file)
+        if not parts[0].running_counts:  # a snapshot's, which says only which tokens are frequent
+            frequent = tokens[1 : parts[0].file.rows].view(np.uint32)
+            counter.add(frequent, np.full(len(frequent), self.wanted.min_count))
+        files = [part.running_counts for part in parts if part.running_counts]
+        read = self.store.ahead(self._earlier_counts, files, size_of)
+        if files == [parts[0].running_counts]:
+            return tokens, next(read)
+        for counts in read:
+            counter.add(*counts)
+        return tokens, counter.take()
+
+    def _earlier_counts(self, file: StoredFile) -> Counts:
         try:
-            counts = read_counts(self.store, previous.running_counts)
+            return read_counts(self.store, file)
         except Discarded:
             raise Damaged(
-                f"{self.store.address(previous.running_counts.path)}, the previous day's counts, "
-                "is damaged or gone. Run `criteo verify --repair`, then that day again."
+                f"{self.store.address(file.path)}, an earlier day's counts, is damaged or gone. "
+                "Run `criteo verify --repair`, then that day again."
             ) from None
-        return read_tokens(self.store, previous.file), counts
 
     def _write(
         self, feature: int, start: NDArray[np.int32], before: Counts, merged: Counts
     ) -> FeatureVocabulary:
-        store, wanted, running = self.store, self.wanted, None
+        store, wanted, running, added = self.store, self.wanted, None, None
+        folder, name = VocabularyManifest.folder_of(wanted.key), f"feature_{feature}"
         steps = coverage(merged.counts)
         if wanted.append_only:
-            folder = VocabularyManifest.folder_of(wanted.key)
-            running = write_counts(store, f"{folder}/running_tallies/feature_{feature}", merged)
+            running = write_counts(store, f"{folder}/running_tallies/{name}", merged)
         # The earlier tokens come first in `merged`. Those that have an id are not ranked again.
-        merged.counts[: len(before.counts)][before.counts >= wanted.min_count] = 0
-        tokens = np.concatenate([start, ranked(merged, wanted.min_count)])
-        path = f"{VocabularyManifest.files_folder(wanted.key)}/feature_{feature}_vocab"
-        file = write_tokens(store, path, tokens)
-        return FeatureVocabulary(file=file, coverage=steps, running_counts=running)
+        earlier = merged.counts[: len(before.counts)]
+        earlier[before.counts >= wanted.min_count] = 0
+        new = ranked(merged, wanted.min_count)
+        if wanted.extends:
+            earlier -= before.counts
+            today = Counts(*(each[merged.counts > 0] for each in merged))
+            added = FeatureFiles(
+                file=write_tokens(store, f"{folder}/added/{name}_text", new),
+                running_counts=write_counts(store, f"{folder}/added/{name}_counts", today),
+            )
+        path = f"{VocabularyManifest.files_folder(wanted.key)}/{name}_vocab"
+        file = write_tokens(store, path, np.concatenate([start, new]))
+        return FeatureVocabulary(file=file, coverage=steps, running_counts=running, added=added)
