@@ -1,12 +1,14 @@
 """The offline store: a Parquet file for each history feature, and one for unseen values.
 
 Feast reads a folder of files as partitions, and its join fails if one holds only unknown ids.
+So a new day is appended to the file.
 """
 
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, date, datetime
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
+from criteo_airflow.integrations.feast.appending import append_rows
 from criteo_airflow.integrations.feast.repository import Repository
 from criteo_airflow.manifests.history import History
 from criteo_airflow.stages.history.tables import Aggregates, Table
@@ -74,14 +77,18 @@ class OfflineFiles:
                 yield _stamped(columns, key, day, published)
 
         for feature, key in self._names.parts.items():
-            self._rewrite(key, tables(feature, key), kept)
-        self._rewrite(UNSEEN, (_stamped(unseen[n], UNSEEN, new[n], published) for n in new), kept)
+            self._write(key, tables(feature, key), kept)
+        self._write(UNSEEN, (_stamped(unseen[n], UNSEEN, new[n], published) for n in new), kept)
 
-    def _rewrite(self, part: str, new: Iterator[pa.RecordBatch], kept: list[datetime]) -> None:
+    def _write(self, part: str, new: Iterator[pa.RecordBatch], kept: list[datetime]) -> None:
+        """Writes the file anew only if rows must go: a replaced day's, or a failed attempt's."""
+        is_kept = ds.field("midnight").isin(kept)
+        if kept and next(self.rows(part, ~is_kept), None) is None:
+            with self._folder.writing():
+                append_rows(Path(self._folder.address(self._paths[part])), filter(len, new))
+            return
         first = next(new)
-        old: Iterable[pa.RecordBatch] = ()
-        if kept:
-            old = self.rows(part, ds.field("midnight").isin(kept))
+        old: Iterable[pa.RecordBatch] = self.rows(part, is_kept) if kept else ()
         with (
             self._folder.create(self._paths[part]) as file,
             pq.ParquetWriter(file, first.schema) as writer,
