@@ -28,13 +28,18 @@ def expire(line: Line, newest: int, keep_days: int) -> None:
     delete_unused(store, sorted((folders & present) - set(_kept(store))))
 
 
+def needed_by(line: Line) -> Iterator[str]:
+    """The folders of its recent days, and of the models that serve or that rollback would."""
+    yield from (folder for day in line.days.values() if not day.expired for folder in day.bulk)
+    if serving := line.serving:
+        for served in (serving.current, *serving.earlier[-1:]):
+            yield ModelManifest.folder_of(served.model)
+
+
 def _kept(store: Store) -> Iterator[str]:
     """Lines with the same settings share their outputs, and a user may have named one."""
     for line in Line.all(store):
-        yield from (folder for day in line.days.values() if not day.expired for folder in day.bulk)
-        if serving := line.serving:
-            for served in (serving.current, *serving.earlier[-1:]):
-                yield ModelManifest.folder_of(served.model)
+        yield from needed_by(line)
     for kind in (DatasetManifest, ModelManifest):
         yield from map(kind.folder_of, pointers.names(store, kind))
 
@@ -48,7 +53,7 @@ def keeps_whole_vocabulary(line: Line, number: int) -> bool:
 
 def shrink_vocabularies(line: Line, finished: int) -> None:
     """Spares what any line's next day reads, and the ids of recent days."""
-    store, with_ids, with_counts = line.store, set(), set()
+    store, with_ids, with_counts = line.store, set[str](), set[str]()
     later = [day for day in line.current.values() if day.number > finished]
     if later and finished in line.current:
         storing.relink(store, later[0].vocabulary, line.days[finished].vocabulary)

@@ -221,7 +221,8 @@ class Ranker(Shared):
         new = ranked(merged, wanted.min_count)
         if wanted.extends:
             earlier -= before.counts
-            today = Counts(*(each[merged.counts > 0] for each in merged))
+            is_counted = merged.counts > 0
+            today = Counts(merged.tokens[is_counted], merged.counts[is_counted])
             added = FeatureFiles(
                 file=write_tokens(store, f"{folder}/added/{name}_text", new),
                 running_counts=write_counts(store, f"{folder}/added/{name}_counts", today),
