@@ -16,6 +16,7 @@ from criteo_airflow.settings.group import flag, variable
 from criteo_airflow.sources.layouts import CRITEO_FIRST_DATE
 from criteo_airflow.sources.schemas import with_schema
 from criteo_airflow.storage.store import Store
+from criteo_airflow.training.definition import definition_of
 from criteo_airflow.urls import without_secrets
 
 
@@ -182,8 +183,9 @@ def _refuse_changes(line: Line, settings: Settings) -> None:
     last = line.days[max(line.days)].model
     if model := last and ModelManifest.find(line.store, last):
         has["model"], wants["model"] = model.hyperparameters.model.name, settings.model
-        has["embedding_dim"] = model.hyperparameters.model.embedding_dim
-        wants["embedding_dim"] = settings.embedding_dim
+        if not definition_of(model.hyperparameters.model.name).fixed_sizes:
+            has["embedding_dim"] = model.hyperparameters.model.embedding_dim
+            wants["embedding_dim"] = settings.embedding_dim
     for name, wanted in wants.items():
         if name in settings.model_fields_set and wanted != has[name]:
             raise CriteoError(

@@ -3,10 +3,21 @@
 import math
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
-from criteo_airflow.settings.training import ModelName, TrainerName
+from criteo_airflow.models import GARDEN_MODELS
+from criteo_airflow.settings.training import TrainerName
 from criteo_airflow.storage.keys import Keyed
+
+# Keras starts Adagrad at 0.1, which freezes a table whose gradients are means over a batch.
+FIRST_ACCUMULATOR = 1e-6
 
 Layers = Annotated[list[PositiveInt], Field(min_length=1)]
 Initializer = Literal[
@@ -33,7 +44,7 @@ class ModelConfig(Keyed):
         "dcn_low_rank_dim", "dcn_use_bias", "dcn_kernel_initializer", "dcn_bias_initializer",
     )  # fmt: skip
 
-    interaction: Literal["dot", "cross", "multi_layer_dcn"]
+    interaction: str  # for a model that the Model Garden does not have, the model's name
     embedding_dim: PositiveInt
     bottom_mlp: Layers
     top_mlp: Layers
@@ -53,8 +64,8 @@ class ModelConfig(Keyed):
         return self
 
     @property
-    def name(self) -> ModelName:
-        return "dlrm" if self.interaction == "dot" else "dcn_v2"
+    def name(self) -> str:
+        return GARDEN_MODELS.get(self.interaction, self.interaction)
 
 
 class Schedule(Keyed):
@@ -103,6 +114,7 @@ class Hyperparameters(Keyed):
     checkpoint_interval: PositiveInt | None = None  # in steps; by the clock otherwise
     stock_config: dict[str, Any]  # Model Garden keys, for the stock trainer alone
     keep_negatives: float = Field(1.0, gt=0, le=1)  # the data set's
+    first_accumulator: PositiveFloat = FIRST_ACCUMULATOR  # of Adagrad, for the tables
 
     @property
     def logit_offset(self) -> float:

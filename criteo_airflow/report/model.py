@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from criteo_airflow.manifests.model import Metrics, ModelManifest
+from criteo_airflow.models import MODELS
 from criteo_airflow.report.drawing import (
     MAIN,
     MUTED,
@@ -19,7 +20,6 @@ from criteo_airflow.report.figures import counted, duration, metric, percent, sh
 from criteo_airflow.report.loading import ReportData
 from criteo_airflow.report.parts import Chart, Section, Table
 
-TITLES = {"dlrm": "DLRM", "dcn_v2": "DCN-v2"}
 SMOOTH_POINTS = 12
 CHARTED_MODELS, LISTED_MODELS = 9, 30
 # The fields of a model's row that are not among the settings in which the models differ.
@@ -40,7 +40,7 @@ def section(data: ReportData) -> Section | None:
     chosen, metrics = model.hyperparameters, model.metrics
     ranking = [] if metrics.auc is None else [_roc(metrics), _calibration(metrics)]
     lead = (
-        f"{TITLES[chosen.model.name]} with {size(model.table_bytes)} of embeddings, after "
+        f"{MODELS[chosen.model.name].title} with {size(model.table_bytes)} of embeddings, after "
         f"{counted(chosen.steps, 'step')} of {counted(chosen.batch_size, 'row')}. "
         f"Tested on {counted(metrics.rows, 'row')} with {counted(metrics.clicks, 'click')}."
     )
@@ -125,7 +125,7 @@ def _table(models: list[dict[str, Any]], key: str) -> Table:
     rows = [
         [
             name_of(row),
-            TITLES[row["model"]],
+            MODELS[row["model"]].title,
             metric(row["auc"]),
             metric(row["log_loss"]),
             size(row["table_bytes"]),

@@ -1,21 +1,30 @@
 """Settings that shape the model and its training."""
 
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
 
+from criteo_airflow.models import MODELS
 from criteo_airflow.settings.group import Group
 
-ModelName = Literal["dlrm", "dcn_v2"]
+if TYPE_CHECKING:
+    ModelName = str
+else:
+    ModelName = Literal[*MODELS]
 TrainerName = Literal["own", "stock"]
 
 
 class TrainingSettings(Group):
     model: ModelName | None = Field(
-        None, description="The architecture. Default: the one in --config, else dlrm."
+        None,
+        description="The architecture. 'logistic' is a baseline for the others. Default: the one "
+        "in --config, else dlrm.",
     )
     epochs: int | None = Field(
-        None, ge=1, le=10_000, description="Passes over the training rows. Default: 1."
+        None,
+        ge=1,
+        le=10_000,
+        description="Passes over the training rows. Default: 1, and up to 8 for logistic.",
     )
     batch_size: int | None = Field(
         None,
@@ -28,21 +37,21 @@ class TrainingSettings(Group):
         gt=0,
         le=1000,
         description="The peak learning rate of the network's optimiser, not scaled by the batch "
-        "size. Default: 0.003 for Adam.",
+        "size. Default: 0.003 for Adam, and 0.01 for logistic.",
     )
     embedding_learning_rate: float | None = Field(
         None,
         gt=0,
         le=1000,
         description="The peak learning rate of the embeddings, not scaled by the batch size. "
-        "Default: 0.08 for Adagrad.",
+        "Default: 0.08 for Adagrad, and 0.11 to 0.32 for logistic.",
     )
     embedding_dim: int | None = Field(
         None,
         ge=1,
         le=4096,
         description="The length of an id's vector, and the width of the bottom MLP's last layer. "
-        "Default: from the row count.",
+        "Default: from the row count. For logistic it is always 1.",
     )
     config: str | None = Field(
         None,

@@ -1,7 +1,7 @@
 """The hyperparameters that apply when nothing else chooses them."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 from criteo_airflow.schema import Schema
 
@@ -14,10 +14,20 @@ SMALL_ADAGRAD_RATE = 0.16
 DENSE_RATES = {"Adam": 0.003, "Adagrad": 0.05, "SGD": 0.1}
 
 
-def embedding_rates(rows: int, schema: Schema) -> dict[str, float]:
+class Tuning(NamedTuple):
+    batch_size: int
+    embedding_rates: dict[str, float]  # by optimiser, of which the first is the default
+    dense_rates: dict[str, float]
+    epochs: int = 1
+    # Adagrad takes each id to have seen so much in squared errors already, which damps rare ones.
+    first_squares: float = 0
+
+
+def default_tuning(rows: int, schema: Schema) -> Tuning:
     """The rates suit Criteo's rows. Small logs of other kinds underfit at Adagrad's."""
     is_small = rows < SMALL_ROWS and not schema.is_criteo
-    return EMBEDDING_RATES | {"Adagrad": SMALL_ADAGRAD_RATE} if is_small else EMBEDDING_RATES
+    rates = EMBEDDING_RATES | {"Adagrad": SMALL_ADAGRAD_RATE} if is_small else EMBEDDING_RATES
+    return Tuning(default_batch_size(rows), rates, DENSE_RATES)
 
 
 def default_batch_size(rows: int) -> int:

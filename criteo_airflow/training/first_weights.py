@@ -7,17 +7,16 @@ import numpy as np
 
 from criteo_airflow.manifests.hyperparameters import Hyperparameters, Initializer
 from criteo_airflow.schema import Batch
+from criteo_airflow.training.definition import definition_of
 from criteo_airflow.training.kernels.simd import Floats
 from criteo_airflow.training.model import Model
 
 EMBEDDING_SPREAD = 0.002
-FEATURE_SPREAD = 0.25
 MIN_COUNT_SPREAD = 0.1
 MIN_HISTORY_SPREAD = 0.01  # click rates differ by a few hundredths
 NUMBER_SPREADS = 1e-37, 1e37  # whose reciprocals are normal floats too
 DRAWN_AT_ONCE = 1 << 20  # floats
 TRUNCATED_SPREAD = 0.8796  # of a standard normal that is cut off at 2
-FIRST_KERNEL = "bottom/0/kernel"
 
 
 def initialize(model: Model, chosen: Hyperparameters, sample: Batch, click_rate: float) -> None:
@@ -66,9 +65,7 @@ def _truncated_normal(shape: tuple[int, ...], random: np.random.Generator) -> Fl
 
 def _draw_tables(model: Model, chosen: Hyperparameters, random: np.random.Generator) -> None:
     dimension = chosen.model.embedding_dim
-    # Products of tiny vectors carry no gradient. Around a centre per feature, they are linear in
-    # each id's vector from the first step on.
-    spread = FEATURE_SPREAD if chosen.model.interaction == "dot" else 0
+    spread = definition_of(chosen.model.name).feature_spread
     centres = spread * random.standard_normal((len(model.tables.sizes), dimension), np.float32)
 
     def fill(rows: Floats, centre: Floats, own: np.random.Generator) -> None:
@@ -92,7 +89,7 @@ def _standardize_numbers(model: Model, sample: Batch) -> None:
 
     A column that does not vary starts with zero weights, so that it is harmless if it ever does.
     """
-    kernel = model.weights[FIRST_KERNEL]
+    kernel = model.weights[model.architecture.first_kernel]
     for column, missing in model.architecture.missing_columns.items():
         is_present = sample.dense[:, missing] == 0
         values = sample.dense[is_present, column].astype(np.float64)
@@ -119,4 +116,4 @@ def standardize_history(model: Model, sample: Batch, is_new: bool) -> None:
     spread = np.maximum(dense.std(axis=0), MIN_HISTORY_SPREAD)
     scale[unscaled] = (np.ptp(dense, axis=0) > 0) / spread
     if not is_new:
-        model.weights[FIRST_KERNEL][unscaled] = 0
+        model.weights[model.architecture.first_kernel][unscaled] = 0

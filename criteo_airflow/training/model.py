@@ -7,6 +7,7 @@ import numpy as np
 
 from criteo_airflow.manifests.hyperparameters import ModelConfig
 from criteo_airflow.schema import CRITEO, Batch, Schema
+from criteo_airflow.training.definition import definition_of
 from criteo_airflow.training.kernels import steps
 from criteo_airflow.training.kernels.layout import CHUNK_ROWS, Layout, Net
 from criteo_airflow.training.kernels.simd import Floats, aligned_zeros
@@ -30,7 +31,10 @@ class Model:
         self.schema, self.threads = schema, threads
         lengths = [each.max_length for each in schema.categorical]
         self.tables = Tables(vocab_sizes, config.embedding_dim, lengths)
-        self.architecture = Architecture(config, len(vocab_sizes), dense_columns, schema)
+        self.architecture = Architecture(
+            config.embedding_dim, len(vocab_sizes), dense_columns, schema
+        )
+        definition_of(config.name).add_layers(self.architecture, config)
         self.layout = Layout(self.architecture)
         self._flat = aligned_zeros(self.layout.size)
         self.weights = self.layout.named(self._flat)

@@ -17,8 +17,7 @@ from criteo_airflow.training.kernels.simd import aligned_zeros
 from criteo_airflow.training.model import Model
 from criteo_airflow.training.threads import run_on_threads
 
-# Keras starts Adagrad at 0.1, which freezes a table whose gradients are means over a batch.
-FIRST_TABLE_ACCUMULATOR, FIRST_DENSE_ACCUMULATOR = 1e-6, 0.1
+FIRST_DENSE_ACCUMULATOR = 0.1  # as in Keras
 SLOTS = {"Adam": ("m", "v"), "Adagrad": ("accumulator",), "SGD": ()}
 
 
@@ -48,7 +47,7 @@ class Optimizers:
         self.accumulators = None
         if chosen.embedding_optimizer == "Adagrad":
             self.accumulators = model.tables.zeros()
-            self.accumulators.fill(FIRST_TABLE_ACCUMULATOR)
+            self.accumulators.fill(chosen.first_accumulator)
         # An update has a few tasks per thread, however few features there are.
         wanted = math.ceil(4 * model.threads / max(len(model.tables.sizes), 1))
         self.table_parts = 1 << (wanted - 1).bit_length() if model.threads > 1 else 1

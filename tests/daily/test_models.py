@@ -74,6 +74,19 @@ def model_dir(line, number):
 
 
 @slow
+def test_a_line_of_logistic_models_keeps_its_kind_and_exports_it(trained, tmp_path):
+    driver = Driver(trained.source, tmp_path, embedding_dim=8)
+    driver.add(0, model="logistic")
+    line = driver.add(1)
+    assert (
+        ModelManifest.get(line.store, line.days[1].model).hyperparameters.model.name == "logistic"
+    )
+    assert line.days[1].next_day_auc == true_auc(
+        line, model_dir(line, 0), driver.source / "day_1.gz"
+    )
+
+
+@slow
 def test_next_day_auc_is_that_of_yesterdays_exported_model(driver):
     line = driver.line()
     assert line.days[0].next_day_auc is None

@@ -16,7 +16,7 @@ from criteo_airflow.manifests.hyperparameters import (
 from criteo_airflow.schema import Batch, Feature, Schema
 from criteo_airflow.training import first_weights
 from criteo_airflow.training.model import Model
-from criteo_airflow.training.trainer import FIRST_TABLE_ACCUMULATOR, CpuTrainer, Group, Optimizers
+from criteo_airflow.training.trainer import CpuTrainer, Group, Optimizers
 
 pytestmark = pytest.mark.slow
 
@@ -106,7 +106,7 @@ def tensorflow_steps(model, chosen, batches):
     tables = [each for name, each in variables.items() if name.startswith("embeddings")]
     of_network, of_tables = getattr(legacy, chosen.dense_optimizer)(), legacy.SGD()
     if chosen.embedding_optimizer == "Adagrad":
-        of_tables = legacy.Adagrad(initial_accumulator_value=FIRST_TABLE_ACCUMULATOR, epsilon=0)
+        of_tables = legacy.Adagrad(initial_accumulator_value=chosen.first_accumulator, epsilon=0)
     losses = []
     for step, batch in enumerate(batches):
         with tf.GradientTape() as tape:

@@ -1,4 +1,4 @@
-"""The default model beside one-hot logistic regression, on real logs of other schemas."""
+"""Our models beside scikit-learn's one-hot logistic regression, on real logs."""
 
 import numpy as np
 import pytest
@@ -17,7 +17,7 @@ from tests.support import criteo, criteo_json, real_data
 
 pytestmark = pytest.mark.slow
 
-MARGIN = 0.02
+MARGIN, LOGISTIC_MARGIN = 0.02, 0.005
 # A set on which the gap's standard error is above half the margin cannot tell. There, the gap may
 # pass the margin by two standard errors.
 MAX_ERROR = MARGIN / 2
@@ -33,6 +33,11 @@ def regression_scores(train, test):
     fitted = (LogisticRegression(C=c, max_iter=300).fit(known, train.labels) for c in (0.1, 1))
     scores = [each.decision_function(new) for each in fitted]
     return max(scores, key=lambda each: roc_auc_score(test.labels, each))
+
+
+def fitted(store, model=None):
+    job, _ = plan_job(Settings(store=store.url, model=model), None)
+    return fit(store, job, select_dataset(store), "attempt").model
 
 
 def gap_and_error(labels, theirs, ours):
@@ -55,7 +60,7 @@ def gap_and_error(labels, theirs, ours):
         ("movielens", "liked"),
     ],
 )
-def test_the_default_model_is_close_to_logistic_regression(tmp_path, name, label):
+def test_the_default_model_and_the_baseline_are_close_to_logistic_regression(tmp_path, name, label):
     source, store = real_data(f"other_logs/{name}.csv.gz"), Store(str(tmp_path / "store"))
     schema = tmp_path / "schema.yaml"
     schema.write_text(criteo("schema", "infer", source, "--label", label).stdout)
@@ -64,8 +69,18 @@ def test_the_default_model_is_close_to_logistic_regression(tmp_path, name, label
     [train], [test] = (
         evaluation_batches(store, dataset, 200_000, split) for split in dataset.splits
     )
-    model = fit(store, plan_job(Settings(store=store.url), None)[0], dataset, "attempt").model
     theirs = regression_scores(train, test)
-    gap, error = gap_and_error(test.labels, theirs, model.predict(test))
+    gap, error = gap_and_error(test.labels, theirs, fitted(store, "logistic").predict(test))
+    assert gap <= LOGISTIC_MARGIN + 2 * error
+    gap, error = gap_and_error(test.labels, theirs, fitted(store).predict(test))
     print(f"{name}: {gap:.4f} ± {error:.4f} behind {roc_auc_score(test.labels, theirs):.4f}")
     assert gap <= MARGIN + (2 * error if error > MAX_ERROR else 0)
+
+
+def test_the_baseline_reaches_a_tuned_solvers_auc_on_criteos_rows(tmp_path):
+    criteo_json("preprocess", "--source", real_data("kaggle_week"), "--store", tmp_path)
+    store = Store(str(tmp_path))
+    [test] = evaluation_batches(store, select_dataset(store), 200_000)
+    scores = fitted(store, "logistic").predict(test)
+    assert roc_auc_score(test.labels, scores) > 0.758
+    assert scores.mean() == pytest.approx(test.labels.mean(), rel=0.05)

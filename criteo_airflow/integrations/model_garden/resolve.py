@@ -14,12 +14,19 @@ from criteo_airflow.integrations.model_garden import dataset_config, published
 from criteo_airflow.integrations.model_garden.config import section
 from criteo_airflow.integrations.model_garden.dataset_config import EMBEDDING_SCHEDULE, GardenConfig
 from criteo_airflow.manifests.dataset import DatasetManifest, require_criteo_columns
-from criteo_airflow.manifests.hyperparameters import Hyperparameters, ModelConfig, Schedule
+from criteo_airflow.manifests.hyperparameters import (
+    FIRST_ACCUMULATOR,
+    Hyperparameters,
+    ModelConfig,
+    Schedule,
+)
 from criteo_airflow.manifests.model import ModelManifest
+from criteo_airflow.models import GARDEN_MODELS, MODELS
 from criteo_airflow.settings import Settings
 from criteo_airflow.settings.group import flag
 from criteo_airflow.storage.store import Store
 from criteo_airflow.training import defaults
+from criteo_airflow.training.definition import definition_of
 
 # The Model Garden states a rate for this batch size, and scales it linearly to the real one.
 GARDEN_BATCH_SIZE = 2048
@@ -47,9 +54,12 @@ def resolve(
     not_honoured = [key for key, value in from_manifest.items() if given.pop(key, value) != value]
     stock_keys = keys.only_for_stock(given)
     inherited = _inherited(Store.of(settings), previous)
-    below = published.CONFIG if settings.is_garden_preset else inherited
+    name = _model_name(settings, inherited | given)
+    below = published.CONFIG if _follows_preset(settings, name) else inherited
+    if definition_of(name).fixed_sizes:
+        not_honoured += [key for key in given if key.startswith(keys.MODEL)]
     try:
-        chosen = _choose(settings, dataset, below | given)
+        chosen = _choose(settings, dataset, name, below | given)
     except ValidationError as error:
         problems = "; ".join(map(_explain, error.errors()))
         raise CriteoError(f"--config {settings.config}: {problems}.") from None
@@ -67,6 +77,26 @@ def resolve(
     if chosen.dense_optimizer != "SGD":
         not_honoured += [key for key in given if key.startswith(keys.DENSE_SCHEDULE)]
     return chosen, not_honoured
+
+
+def _model_name(settings: Settings, config: GardenConfig) -> str:
+    interaction = str(config.get(f"{keys.MODEL}.interaction", "dot"))
+    if interaction not in GARDEN_MODELS and (
+        interaction not in MODELS or MODELS[interaction].interactions
+    ):
+        raise CriteoError(
+            f"--config {settings.config}: interaction {interaction!r} is none of "
+            f"{', '.join(GARDEN_MODELS)}."
+        )
+    name = settings.model or GARDEN_MODELS.get(interaction, interaction)
+    if settings.trainer == "stock" and not MODELS[name].interactions:
+        raise CriteoError(f"--trainer stock has no --model {name}. Leave out one of them.")
+    return name
+
+
+def _follows_preset(settings: Settings, name: str) -> bool:
+    """Its shape and schedule are for the Model Garden's own models."""
+    return settings.is_garden_preset and bool(MODELS[name].interactions)
 
 
 def _inherited(store: Store, previous: str | None) -> GardenConfig:
@@ -92,22 +122,25 @@ def _positive(config: GardenConfig, key: str) -> int | None:
     return TypeAdapter(dict[str, PositiveInt | None]).validate_python({key: config.get(key)})[key]
 
 
-def _choose(settings: Settings, dataset: DatasetManifest, config: GardenConfig) -> Hyperparameters:
+def _choose(
+    settings: Settings, dataset: DatasetManifest, name: str, config: GardenConfig
+) -> Hyperparameters:
     rows = dataset.train.rows
+    tuning = definition_of(name).tuning(rows, dataset.row_schema)
     wanted = settings.batch_size or _positive(config, keys.BATCH_SIZE)
-    batch_size = min(wanted or defaults.default_batch_size(rows), rows)
-    steps = (settings.epochs or 1) * math.ceil(rows / batch_size)
+    batch_size = min(wanted or tuning.batch_size, rows)
+    steps = (settings.epochs or tuning.epochs) * math.ceil(rows / batch_size)
     if not settings.epochs:
         steps = _positive(config, keys.STEPS) or steps
     is_stock = settings.trainer == "stock"
     if is_stock:
         config = dataset_config.schedule_config(dataset, batch_size, steps) | config
-    as_garden = is_stock or settings.is_garden_preset
+    as_garden = is_stock or _follows_preset(settings, name)
 
     embedding_optimizer, embedding_rate = _optimizer(
-        config, "embedding", defaults.embedding_rates(rows, dataset.row_schema), is_stock
+        config, "embedding", tuning.embedding_rates, is_stock
     )
-    dense_optimizer, dense_rate = _optimizer(config, "dense", defaults.DENSE_RATES, is_stock)
+    dense_optimizer, dense_rate = _optimizer(config, "dense", tuning.dense_rates, is_stock)
     dense_schedule = Schedule(learning_rate=dense_rate, decay_steps=steps)
     if dense_optimizer == "SGD":
         if is_stock:
@@ -117,7 +150,7 @@ def _choose(settings: Settings, dataset: DatasetManifest, config: GardenConfig) 
         dense_schedule = Schedule(learning_rate=GARDEN_DENSE_RATE)
     chosen = Hyperparameters(
         trainer=settings.trainer,
-        model=_model_config(settings, dataset.train.rows_read, section(config, keys.MODEL)),
+        model=_model_config(settings, name, dataset.train.rows_read, section(config, keys.MODEL)),
         seed=settings.seed if "seed" in settings.model_fields_set else dataset.seed,
         batch_size=batch_size,
         steps=steps,
@@ -134,6 +167,7 @@ def _choose(settings: Settings, dataset: DatasetManifest, config: GardenConfig) 
         checkpoint_interval=config.get(keys.CHECKPOINT_INTERVAL),
         stock_config=config if is_stock else {},
         keep_negatives=dataset.keep_negatives,
+        first_accumulator=tuning.first_squares / batch_size**2 or FIRST_ACCUMULATOR,
     )
     return _with_typed_rates(settings, chosen)
 
@@ -167,12 +201,13 @@ def _with_typed_rates(settings: Settings, chosen: Hyperparameters) -> Hyperparam
     return chosen
 
 
-def _model_config(settings: Settings, rows: int, given: dict[str, Any]) -> ModelConfig:
-    interaction = given.get("interaction", "dot")
-    if settings.model == "dlrm":
-        interaction = "dot"
-    elif settings.model == "dcn_v2" and interaction == "dot":
-        interaction = published.DCN_INTERACTION if settings.is_garden_preset else "multi_layer_dcn"
+def _model_config(settings: Settings, name: str, rows: int, given: dict[str, Any]) -> ModelConfig:
+    own = MODELS[name].interactions or (name,)
+    if (interaction := given.get("interaction")) not in own:
+        is_published = settings.is_garden_preset and published.DCN_INTERACTION in own
+        interaction = published.DCN_INTERACTION if is_published else own[0]
+    if sizes := definition_of(name).fixed_sizes:
+        return ModelConfig(interaction=interaction, **sizes)
     if width := settings.embedding_dim:
         layers = (defaults.default_layers(rows) | given)["bottom_mlp"]
         layers = [*layers[:-1], width] if isinstance(layers, list) else layers

@@ -112,8 +112,14 @@ class Layout:
 
     def strips(self) -> NDArray[np.int64]:
         """The layer and first row of every LANES rows of weights. Each is updated on its own."""
-        heights = enumerate(self.layers["height"])
-        return np.array([(n, row) for n, height in heights for row in range(0, height, LANES)])
+        return np.array(
+            [
+                (n, row)
+                for n, layer in enumerate(self._architecture.layers)
+                if isinstance(layer, Dense) and layer.is_learnt
+                for row in range(0, self.layers[n]["height"], LANES)
+            ]
+        )
 
 
 def _matrix(flat: Floats, layer: Any) -> Floats:
