@@ -208,4 +208,7 @@ def select_dataset(store: Store, name_or_key: str | None = None) -> DatasetManif
         return manifest
     if name_or_key:
         raise CriteoError(f"{store.url} has no data set {name_or_key!r}. See `criteo status`.")
-    raise CriteoError(f"{store.url} has no data set yet. Make one with `criteo preprocess`.")
+    raise CriteoError(
+        f"{store.url} has no data set yet, or its latest was deleted. Make one with "
+        "`criteo preprocess`, or name one."
+    )

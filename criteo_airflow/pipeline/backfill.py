@@ -1,5 +1,7 @@
 """Which days `criteo backfill` has to run, and what it prints afterwards."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from itertools import dropwhile
 from typing import Any
 
@@ -10,6 +12,7 @@ from criteo_airflow.lines import availability, daily_run, order, recording, summ
 from criteo_airflow.lines.line import Line
 from criteo_airflow.lines.line_settings import open_line, settings_in
 from criteo_airflow.lines.source import Source
+from criteo_airflow.pipeline.parsing_ahead import parsing_ahead
 from criteo_airflow.settings import Settings
 from criteo_airflow.sources.listing import list_days
 from criteo_airflow.sources.schemas import with_schema
@@ -59,6 +62,9 @@ class Backfill:
         if lacking and not order.earlier_days_running(line, last):
             raise order.out_of_order(line, min(n for n in numbers if n > min(lacking)))
         return [day.number for day in rest]
+
+    def parsing(self, number: int | None) -> AbstractContextManager[Callable[[], object]]:
+        return parsing_ahead(self._settings, None if number is None else self._source.day(number))
 
     def finish(self) -> dict[str, Any]:
         line = self._line.again()

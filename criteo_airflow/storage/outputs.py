@@ -5,9 +5,10 @@ output does not exist.
 """
 
 from abc import abstractmethod
+from collections.abc import Callable
 from datetime import UTC, datetime
-from functools import partial
-from typing import ClassVar, Self
+from operator import itemgetter
+from typing import ClassVar, Self, TypeVar
 
 from pydantic import Field
 
@@ -19,6 +20,8 @@ from criteo_airflow.storage.store import Store
 
 MANIFEST = "manifest.json"
 SET_ASIDE = "manifest.damaged.json"  # what `verify --repair` renames it to
+
+Summary = TypeVar("Summary")
 
 
 class Work(Record):
@@ -92,8 +95,18 @@ class Manifest(Versioned):
     @classmethod
     def all(cls, store: Store) -> list[Self]:
         """Every finished output of this kind, oldest first."""
-        found = store.map(partial(cls.find, store), filter(str.isalnum, store.children(cls.ROOT)))
-        return sorted((each for each in found if each), key=lambda each: each.created)
+        return cls.summaries(store, lambda manifest: manifest)
+
+    @classmethod
+    def summaries(cls, store: Store, summarize: Callable[[Self], Summary]) -> list[Summary]:
+        """Like `all`, but only what `summarize` returns of each stays in memory."""
+
+        def read(key: str) -> tuple[datetime, Summary] | None:
+            found = cls.find(store, key)
+            return (found.created, summarize(found)) if found else None
+
+        dated = filter(None, store.map(read, filter(str.isalnum, store.children(cls.ROOT))))
+        return [summary for _, summary in sorted(dated, key=itemgetter(0))]
 
     def publish(self, store: Store) -> None:
         """The files reach the disk before the manifest, and that before anything names it."""

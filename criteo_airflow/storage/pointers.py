@@ -41,6 +41,10 @@ def point_at(store: Store, manifest: Manifest, name: str | None = None) -> None:
         )
 
 
+def remove(store: Store, kind: type[Manifest], names: list[str]) -> None:
+    store.remove_files(*(f"{_folder(kind)}/{name}" for name in names))
+
+
 def follow(store: Store, kind: type[Manifest], name: str) -> str | None:
     pointer = Pointer.read(store, f"{_folder(kind)}/{name}")
     return pointer.key if pointer else None

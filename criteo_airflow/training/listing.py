@@ -6,34 +6,38 @@ from criteo_airflow.manifests.model import ModelManifest
 from criteo_airflow.storage import pointers
 from criteo_airflow.storage.store import Store
 
+Row = dict[str, Any]
 
-def model_rows(store: Store) -> list[dict[str, Any]]:
+
+def model_rows(store: Store, with_paths: bool = False) -> list[Row]:
     """One flat row per model, oldest first, with only those settings in which models differ."""
-    # A line shows its own models, day by day.
-    models = [model for model in ModelManifest.all(store) if model.comparison is None]
     names = pointers.names(store, ModelManifest)
-    settings = [_settings(model) for model in models]
-    differing = [
-        name
-        for name in dict.fromkeys(name for each in settings for name in each)
-        if len({each[name] for each in settings if name in each}) > 1
-    ]
-    return [
-        {
-            "name": ", ".join(names.get(model.key, [])),
-            "key": model.key,
-            "model": model.hyperparameters.model.name,
-            **{name: own.get(name) for name in differing},
+
+    def parts_of(model: ModelManifest) -> tuple[Row, Row, Row] | None:
+        if model.comparison:  # a line shows its own models, day by day
+            return None
+        own = names.get(model.key, [])
+        head = {"name": ", ".join(own), "key": model.key, "model": model.hyperparameters.model.name}
+        figures = {
             "auc": model.metrics.auc,
             "log_loss": model.metrics.log_loss,
             "table_bytes": model.table_bytes,
             "seconds": round(model.seconds, 1),
         }
-        for model, own in zip(models, settings, strict=True)
+        paths = {"names": own, "model_dir": store.address(model.model_folder)}
+        return head, _settings(model), figures | paths if with_paths else figures
+
+    models = list(filter(None, ModelManifest.summaries(store, parts_of)))
+    settings = [own for _, own, _ in models]
+    differing = [
+        name
+        for name in dict.fromkeys(name for each in settings for name in each)
+        if len({each[name] for each in settings if name in each}) > 1
     ]
+    return [head | {name: own.get(name) for name in differing} | rest for head, own, rest in models]
 
 
-def _settings(model: ModelManifest) -> dict[str, Any]:
+def _settings(model: ModelManifest) -> Row:
     chosen = model.hyperparameters
     config = chosen.model.model_dump()
     if chosen.model.interaction != "multi_layer_dcn":

@@ -95,8 +95,11 @@ def test_each_command_offers_only_its_own_settings():
 
 
 def test_a_line_in_a_bucket_learns_what_a_local_one_does(five_days, s3_bucket, tmp_path):
-    flags = ["--source", five_days, "--days", "0-1", "--keep-days", 1]
+    flags = ["--source", five_days, "--days", "0-1", "--keep-days", 1, "--clean"]
     local, remote = (criteo_json("backfill", *flags, "--store", s) for s in (tmp_path, s3_bucket))
     for name in ("vocab_sizes", "auc", "held_out_auc", "promoted"):
         assert [day[name] for day in remote["days"]] == [day[name] for day in local["days"]]
     assert remote["days"][1]["auc"] and remote["days"][1]["model_dir"].startswith(s3_bucket)
+    for store in (tmp_path, s3_bucket):  # day 1 was parsed while day 0 trained, and not cleaned
+        notes = [run.step("plan").note[-10:] for run in RunRecord.all(Store(str(store)))]
+        assert notes == ["1 to fetch", "0 to fetch"]

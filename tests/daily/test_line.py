@@ -6,7 +6,7 @@ from datetime import date
 
 import pytest
 
-from criteo_airflow.errors import CriteoError, NothingToDo
+from criteo_airflow.errors import BadInput, CriteoError, NothingToDo
 from criteo_airflow.lines import order
 from criteo_airflow.lines.line_settings import open_line
 from criteo_airflow.lines.summary import day_row
@@ -120,6 +120,15 @@ def test_a_day_that_never_comes_is_skipped_on_purpose(driver):
     late.rename(driver.source / "day_1.gz")
     order.unskip(driver.line(), 1)
     assert (driver.line().next_day, driver.line().stale) == (1, [2])
+
+
+def test_a_day_that_fails_to_parse_ahead_fails_only_its_own_run(driver):
+    rewrite(driver.source / "day_1.gz", lambda rows: [["7", *row[1:]] for row in rows])
+    with Backfill(driver.settings(train=True)).parsing(1) as start:
+        assert isinstance(start().exception(), BadInput)
+    driver.add(0)
+    with pytest.raises(BadInput, match="day_1"):
+        driver.add(1)
 
 
 def test_a_backfill_that_leaves_out_earlier_days_is_refused(driver):

@@ -5,6 +5,7 @@ import os
 import shutil
 import traceback
 from dataclasses import asdict
+from itertools import zip_longest
 from typing import Any
 
 from criteo_airflow import progress
@@ -68,8 +69,11 @@ class Runs:
         conf = {name: value for name, value in self.conf.items() if name != "days"}
         with opened_store(conf):
             backfill = Backfill(backfill_settings(options))
-            for day in backfill.days_to_run():
-                self._once(conf | {"day": day})
+            days, train = backfill.days_to_run(), self.dag.get_task("train")
+            for day, following in zip_longest(days, days[1:]):
+                with backfill.parsing(following) as start:
+                    train.on_execute_callback = [lambda context, start=start: start()]
+                    self._once(conf | {"day": day})
             return backfill.finish()
 
     def _once(self, conf: dict[str, Any]) -> RunRecord:
