@@ -102,9 +102,8 @@ def crowd(url: str, rows: pa.Table, expected: NDArray[np.float32]) -> None:
 def through_swaps(folder: Path, rows: int, swaps: int) -> None:
     """Clients and stalled uploads, while a line is rolled back and forth under a memory cap."""
     source, store = folder / "line", ["--store", folder / "store"]
-    body = to_csv(read_table(generate(source, 2, 2 * rows)[-1])[:ROWS_PER_REQUEST]).body
-    large = ["--min-count", 1, "--embedding-dim", 256]
-    made = timed([CRITEO, "backfill", "--source", source, *store, *large, "--json"])
+    body = to_csv(read_table(generate(source, 2, 10 * rows)[-1])[:ROWS_PER_REQUEST]).body
+    made = timed([CRITEO, "backfill", "--source", source, *store, "--embedding-dim", 256, "--json"])
     last = Path(json.loads(made.output)["days"][-1]["model_dir"])
     model_bytes = sum(file.stat().st_size for file in last.glob("variables/*"))
     flags, is_over = [*store, "--line", "main", "--port", 0], threading.Event()

@@ -14,6 +14,7 @@ tick *Override parameters on existing runs*.
 
 | Task | Does |
 |---|---|
+| `roll_back` | Rolls back or announces a rollback, if there is one. It is skipped otherwise. |
 | `wait_for_day` | Waits until the day is at the source, with `_SUCCESS` or unchanged files. |
 | `plan` | Stores the run's settings. Ends the run if the day is finished and unchanged. |
 | `download`, `upload`, `rebalance` | Fetch and parse the day, unless either DAG has done so. |
@@ -36,14 +37,17 @@ Only `promote` adds a day to the line, so it is always safe to clear a run or to
 To change a setting, trigger a new run: the tasks after `plan` use the settings that it stored.
 Error messages give the command to run, and `criteo status` shows the state of the line.
 
+To skip a day or to roll back, trigger a run with that *Action* and a *Reason*. A skip needs the
+*Day*. A rollback updates the asset and the endpoint too.
+
 | You see | It means | Do |
 |---|---|---|
-| A late day | It is missing, or still changing. | Deliver it, or `criteo skip` it. |
+| A late day | It is missing, or still changing. | Deliver it, or skip it. |
 | `wait_for_previous_day` fails | An earlier day is missing or stale. | Backfill forwards from it. |
 | `check_drift` fails | The rows have drifted. | Repair or skip the day, or set *Accept drift*. |
 | `promote` reports drift | The previous model did badly on the day. | Do the same. |
 | `promote` is skipped | The serving model stays in service. | Read the reason in the log. |
-| A promoted model does badly | The checks missed something. | Run `criteo rollback`. |
+| A promoted model does badly | The checks missed something. | Roll it back. |
 | A setting is refused | It would change what the ids mean. | Name a new *Line*. |
 | The conf cannot set something | It is reserved for the deployment. | Set its variable. |
 
@@ -52,6 +56,7 @@ For the other tasks, see `criteo_snapshot`.
 
 from airflow.sdk import DAG, CronDataIntervalTimetable, chain
 
+from criteo_airflow.airflow.actions import roll_back
 from criteo_airflow.airflow.dag_setup import DEFAULT_ARGS, set_up
 from criteo_airflow.airflow.daily_sensors import wait_for_day, wait_for_previous_day
 from criteo_airflow.airflow.daily_steps import check_drift, plan, promote
@@ -69,6 +74,7 @@ with DAG(
     default_args=DEFAULT_ARGS,
 ) as dag:
     chain(
+        roll_back(),
         wait_for_day(),
         days := plan(),
         fetch_and_parse(days),

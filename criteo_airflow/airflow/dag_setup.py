@@ -35,7 +35,7 @@ DEFAULT_ARGS = {
 # The asset that a task updates. A line announces a model only once it is promoted.
 ASSETS = {
     SNAPSHOT_DAG: {"publish": "dataset", "train": "model"},
-    DAILY_DAG: {"promote": "serving_model"},
+    DAILY_DAG: {"promote": "serving_model", "roll_back": "serving_model"},
 }
 
 

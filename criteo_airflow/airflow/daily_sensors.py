@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 import pendulum
 from airflow.sdk import get_current_context
 
+from criteo_airflow.airflow.actions import skip_if_asked
 from criteo_airflow.airflow.alerts import alert
 from criteo_airflow.airflow.tracking import Run
 from criteo_airflow.airflow.waiting import sensor
@@ -27,6 +28,7 @@ WAIT_FOR_NEW_LINE = timedelta(minutes=2)
 @sensor(timedelta(days=7))
 def wait_for_day(run: Run, since: datetime) -> str:
     """Finds the run's line and day, and waits until the day is complete at the source."""
+    skip_if_asked(run)
     settings = run.resolve_settings()
     dag_run = get_current_context()["dag_run"]
     is_scheduled = dag_run.run_type == "scheduled"

@@ -5,7 +5,7 @@ from typing import Any
 from airflow.sdk import Param
 
 from criteo_airflow.airflow.conf import form_defaults
-from criteo_airflow.airflow.wording import FIELDS, title
+from criteo_airflow.airflow.wording import ACTIONS, FIELDS, title
 from criteo_airflow.settings import DAILY_DAG, SNAPSHOT_DAG, Settings
 
 # Where the form needs other words than the flag.
@@ -21,7 +21,7 @@ DESCRIPTIONS = {
 
 def trigger_form(kind: str) -> dict[str, Param]:
     schemas, defaults = Settings.model_json_schema()["properties"], form_defaults(kind)
-    return {
+    fields = {
         name: Param(
             defaults[name],
             DESCRIPTIONS.get((kind, name), schemas[name]["description"]),
@@ -29,6 +29,18 @@ def trigger_form(kind: str) -> dict[str, Param]:
             schema=dict(sorted((_rules(schemas[name]) | {"title": title(name)}).items())),
         )
         for name in FIELDS[kind]
+    }
+    return _action_fields() | fields if kind == DAILY_DAG else fields
+
+
+def _action_fields() -> dict[str, Param]:
+    action = (
+        "A skip needs a Day. A rollback serves the model of Day, or if that is blank, the model "
+        "that served before."
+    )
+    return {
+        "action": Param("add", action, enum=list(ACTIONS), title="Action", values_display=ACTIONS),
+        "reason": Param(None, "A note that is kept with a skip or a rollback.", title="Reason"),
     }
 
 

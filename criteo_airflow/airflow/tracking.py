@@ -230,6 +230,11 @@ def run_of(context: Context) -> Iterator[Run]:
         yield Run(given_in(conf, setup.kind), store, record, context["ti"].task_id, setup.kind)
 
 
+def asked_for(name: str) -> str:
+    """The text in a field of the form that is no setting, so that no variable can give it."""
+    return str((get_current_context()["dag_run"].conf or {}).get(name) or "")
+
+
 def source_in(conf: Mapping[str, Any] | None) -> str:
     return _unchecked("source", given_in(conf or {}))
 

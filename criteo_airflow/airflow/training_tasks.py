@@ -11,7 +11,7 @@ from airflow.sdk.exceptions import AirflowSkipException
 from criteo_airflow.airflow.cloud_task import CloudTask, JobLink
 from criteo_airflow.airflow.conf import why_not_deployed
 from criteo_airflow.airflow.launcher_checks import check_machines
-from criteo_airflow.airflow.tracking import Run, current_run
+from criteo_airflow.airflow.tracking import Run, asked_for, current_run
 from criteo_airflow.errors import CriteoError
 from criteo_airflow.integrations.clouds import training_job
 from criteo_airflow.lines.line import Line
@@ -90,6 +90,8 @@ def train_anywhere(run: Run, dataset: str, earlier: EarlierModels | None) -> dic
 def deploy() -> dict[str, Any]:
     """Creates or updates a SageMaker endpoint. A line's gets only the model that it serves."""
     with current_run() as run:
+        if run.kind == DAILY_DAG and asked_for("action") == "rollback":  # which has no plan
+            run.settings, run.ends_here = run.resolve_settings(), True
         endpoint, result = None, run.recorded.result
         if not (refusal := why_not_deployed(run.given, run.kind)):
             from criteo_airflow.integrations.aws.endpoint import Endpoint

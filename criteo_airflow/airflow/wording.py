@@ -14,6 +14,14 @@ FIELDS = {
     ),
 }
 
+# What a triggered run of the daily DAG can do, by the values of `action` in its conf.
+ACTIONS = {
+    "add": "Add the day",
+    "skip": "Skip the day",
+    "unskip": "Add a skipped day after all",
+    "rollback": "Roll back the serving model",
+}
+
 
 def title(name: str) -> str:
     return name.replace("_", " ").capitalize()

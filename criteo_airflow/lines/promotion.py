@@ -183,6 +183,22 @@ def roll_back(
         return chosen
 
 
+def is_to_announce(line: Line, run: str) -> bool:
+    """Whether the serving model is that of a rollback which no other DAG run has announced."""
+    if not (line.serving and line.rollbacks):
+        return False
+    last = line.rollbacks[-1]
+    return last.run in (None, run) and last.model == line.serving.current.model
+
+
+def mark_announced(line: Line, run: str) -> None:
+    with line.locked() as fresh:
+        if fresh.serving and fresh.serving == line.serving and is_to_announce(fresh, run):
+            *before, last = fresh.rollbacks
+            marked = {"rollbacks": [*before, last.model_copy(update={"run": run})]}
+            fresh.serving.model_copy(update=marked).write(line.store, line.serving_path)
+
+
 def _one_back(line: Line) -> list[Served]:
     pointed_at = line.serving.earlier if line.serving else []
     earlier = [served for served in pointed_at if _is_recorded(line, served)]

@@ -83,7 +83,7 @@ class RunRecord(Versioned):
     @property
     def is_daily(self) -> bool:
         """Whether it is a run of the daily DAG, or of a copy."""
-        return self.step("wait_for_day") is not None
+        return any(map(self.step, ("roll_back", "wait_for_day")))
 
     @property
     def last_moved(self) -> datetime:

@@ -21,6 +21,7 @@ from criteo_airflow.settings.group import variable
 from criteo_airflow.stages.fetch import fetch_days
 from criteo_airflow.stages.pending import days_to_parse
 from criteo_airflow.storage.store import Store
+from tests.support import released_store
 from tests.training.in_process import train
 
 HTTP_NOTIFIER = "airflow.providers.http.notifications.http.HttpNotifier"
@@ -56,6 +57,14 @@ def vocabulary_files(folder):
 
 def files_of(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def released_line(folder, bucket):
+    """The line of `released_store`, with its models, copied to a bucket."""
+    source, store = Store(str(released_store(folder))), Store(bucket)
+    paths = [*source.sizes("lines"), *source.sizes("criteo_models")]
+    store.map(lambda path: store.write(path, source.read(path)), paths)
+    return Line.get(store, "main")
 
 
 class Driver:

@@ -274,6 +274,12 @@ def test_a_retried_promotion_does_not_undo_a_rollback(driver, is_recorded):
 
 
 @slow
+def test_a_retried_run_rolls_back_once(driver):
+    assert [promotion.roll_back(driver.line(), run=run).day for run in "aab"] == [1, 1, 0]
+    assert [each.from_day for each in driver.line().rollbacks] == [2, 1]
+
+
+@slow
 def test_rollbacks_at_the_same_time_each_go_one_back(driver):
     lines = [driver.line(), driver.line()]
     assert lines[0].serving == lines[1].serving  # both have read it

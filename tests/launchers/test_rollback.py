@@ -7,14 +7,12 @@ import pytest
 from click.testing import CliRunner
 
 from criteo_airflow.cli.main import main
-from criteo_airflow.lines.line import Line
 from criteo_airflow.lines.promotion import roll_back
 from criteo_airflow.manifests.line import now
 from criteo_airflow.manifests.model import ModelManifest
 from criteo_airflow.pipeline.deploying import deploy_line
 from criteo_airflow.settings import Settings
-from criteo_airflow.storage.store import Store
-from tests.support import released_store
+from tests.daily.lines import released_line
 
 pytestmark = pytest.mark.slow
 
@@ -31,10 +29,7 @@ def endpoint(sagemaker):
 @pytest.fixture
 def line(endpoint, s3_bucket, tmp_path):
     """Its day 2 is deployed."""
-    source, store = Store(str(released_store(tmp_path))), Store(s3_bucket)
-    paths = [*source.sizes("lines"), *source.sizes("criteo_models")]
-    store.map(lambda path: store.write(path, source.read(path)), paths)
-    deploy_line(line := Line.get(store, "main"), endpoint)
+    deploy_line(line := released_line(tmp_path, s3_bucket), endpoint)
     return line
 
 

@@ -5,10 +5,12 @@ The tests follow one DAG run in order, as each start of it would cost half a min
 
 import pytest
 
+from criteo_airflow.lines.summary import day_row
 from criteo_airflow.manifests.plan import Plan
 from criteo_airflow.manifests.runs import RunRecord
 from criteo_airflow.storage.store import Store
 from tests.cloud_servers import new_s3_bucket
+from tests.daily.lines import released_line
 from tests.orchestration.airflow_ui import as_variables, criteo_ui, eventually
 from tests.runners.running import preprocess
 
@@ -16,8 +18,8 @@ pytestmark = pytest.mark.slow
 
 
 class Train:
-    def __init__(self, run, store, sagemaker):
-        self.run, self.store, self.sagemaker = run, store, sagemaker
+    def __init__(self, airflow, run, store, sagemaker):
+        self.airflow, self.run, self.store, self.sagemaker = airflow, run, store, sagemaker
         self.path = f"{run.path}/taskInstances/train"
 
     @property
@@ -70,7 +72,7 @@ def task(sagemaker_server, s3_server, days, tmp_path_factory):
     variables = as_variables(FLAGS | {"endpoint": "ranker"})
     with criteo_ui(tmp_path_factory.mktemp("ui"), where["store"], **variables) as airflow:
         run = airflow.trigger(source=where["source"])
-        yield Train(run, Store(where["store"]), sagemaker_server)
+        yield Train(airflow, run, Store(where["store"]), sagemaker_server)
 
 
 def test_a_retry_rejoins_the_job_waits_deferred_and_links_to_it(task):
@@ -115,3 +117,10 @@ def test_a_finished_job_is_collected_and_deployed(task, tmp_path):
     assert len(task.sagemaker.jobs) == 4 and result["eval_rows"] == 600
     assert task.sagemaker.served_archive("ranker") == f"{result['model_dir']}/model.tar.gz"
     assert (tmp_path / "model/saved_model.pb").exists()
+
+
+def test_a_rollback_from_the_form_reaches_the_endpoint(task, tmp_path):
+    line = released_line(tmp_path, task.store.url)
+    task.airflow.call("PATCH", "dags/criteo_daily", is_paused=False)
+    assert task.airflow.trigger("criteo_daily", action="rollback", day=0).finish() == "success"
+    assert task.sagemaker.served_archive("ranker").startswith(day_row(line, 0)["model_dir"])

@@ -14,7 +14,7 @@ from criteo_airflow.manifests.runs import RunRecord
 from criteo_airflow.storage.store import Store
 from tests.orchestration.airflow_ui import DagRun, eventually
 from tests.schemas import logs
-from tests.support import criteo_error
+from tests.support import criteo_error, criteo_json, released_store
 
 pytestmark = pytest.mark.slow
 
@@ -186,3 +186,31 @@ def test_a_copy_keeps_its_own_callback_beside_the_alert_of_its_file(
     (alert,) = eventually(lambda: alerts[0])  # the other DAGs name no notifier
     assert "'settings' is not a setting" in alert["message"]
     eventually((folder / "told").exists)
+
+
+def test_a_copys_form_skips_a_day_and_rolls_back_and_its_asset_hears_of_each_rollback(
+    airflow, tmp_path
+):
+    dag_id, line = "acme_ctr_us", Line.get(Store(str(released_store(tmp_path))), "main")
+    airflow.call("PATCH", f"dags/{dag_id}", is_paused=False)
+    fields = airflow.call("GET", f"dags/{dag_id}/details")["params"]
+    form = {name: field["value"] for name, field in fields.items()}
+    form |= {"store": line.store.url, "line": "main", "reason": "{{ 6 * 7 }}"}
+
+    def announced():
+        found = airflow.call("GET", f"assets/events?source_dag_id={dag_id}&order_by=timestamp")
+        return [(each["name"], each["extra"]["day"]) for each in found["asset_events"]]
+
+    run = airflow.trigger(dag_id, **form | {"action": "rollback"})
+    assert run.finish() == "success" and run.task("theirs")["state"] == "skipped"
+    assert [(each.to_day, each.reason) for each in line.again().rollbacks] == [(1, "{{ 6 * 7 }}")]
+    assert announced() == [("acme_ctr_us_serving_model", 1)]
+
+    criteo_json("rollback", "--store", line.store.url)
+    for day in (3, "2015-02-19"):  # only the first of them announces it
+        assert (
+            airflow.trigger(dag_id, **form | {"action": "skip", "day": day}).finish() == "success"
+        )
+    assert [day for _, day in announced()] == [1, 0]
+    assert (line.again().next_day, line.again().skipped[3].reason) == (5, "{{ 6 * 7 }}")
+    assert [record.state for record in RunRecord.all(line.store)][-3:] == ["succeeded"] * 3

@@ -19,6 +19,7 @@ from criteo_airflow.serving import following
 from criteo_airflow.serving.limits import MAX_HELD_BYTES
 from criteo_airflow.serving.protocol import CSV, MAX_BODY_BYTES, MODEL_HEADER
 from criteo_airflow.storage.store import Store
+from tests.daily.lines import released_line
 from tests.orchestration.airflow_ui import eventually
 from tests.serving.servers import get, metrics, post, samples, serving, stalled_upload
 from tests.support import released_store
@@ -111,12 +112,9 @@ def test_a_refusal_is_logged_without_its_rows(site):
 
 
 @pytest.fixture
-def follower(stocked, s3_bucket):
+def follower(tmp_path, s3_bucket):
     """A service in this process, whose line is in a bucket."""
-    source, store = Store(str(stocked)), Store(s3_bucket)
-    paths = [*source.sizes("lines"), *source.sizes("criteo_models")]
-    store.map(lambda path: store.write(path, source.read(path)), paths)
-    line = Line.get(store, "main")
+    line = released_line(tmp_path, s3_bucket)
     service = following.Service(serving_model(line))
 
     def check():
