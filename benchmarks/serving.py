@@ -25,6 +25,7 @@ from benchmarks.timing import CRITEO, timed
 from criteo_airflow.client import Client, Payload, from_csv, to_csv, to_json
 from criteo_airflow.schema import COLUMN_NAMES, DENSE_NAMES, HASH_NAMES
 from criteo_airflow.serving.endpoints import HttpEndpoint
+from criteo_airflow.serving.following import POLL_SECONDS
 from criteo_airflow.serving.protocol import CSV, MODEL_HEADER
 from criteo_airflow.serving.scorer import BATCH_SIZE
 from tests.serving.servers import serving, stalled_upload
@@ -144,7 +145,7 @@ def through_swaps(folder: Path, rows: int, swaps: int) -> None:
                         raise SystemExit(model["problem"])
                     time.sleep(0.1)
                 seconds = time.perf_counter() - began
-            time.sleep(3)
+            time.sleep(3 * POLL_SECONDS)
             show_memory(f"after a swap that came in {seconds:.1f} s")
     times, statuses, *answers = zip(*(r for each in clients for r in each.result()), strict=True)
     failed = len(statuses) - statuses.count(200)

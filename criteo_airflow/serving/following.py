@@ -36,16 +36,17 @@ class Service:
         self.metrics = Metrics(lambda: self.model)
         self.problem: str | None = None  # why the model may not be the line's
         self._retry: tuple[str, float] = "", 0  # a model_dir that failed to load, and when to retry
-        self._replaced: list[weakref.ref[LoadedModel]] = []  # whose memory is not yet returned
+        self._replaced: weakref.WeakSet[LoadedModel] = weakref.WeakSet()
+        self._has_garbage = False
 
     def follow(self, choose: Choose) -> NoReturn:
         while True:
             time.sleep(POLL_SECONDS)
             self.check(choose)
-            self._free_unused()
 
     def check(self, choose: Choose) -> None:
         """Whatever goes wrong, the model in service stays."""
+        self._free_garbage()
         try:
             chosen = choose(self.model.chosen)
         except Exception as error:
@@ -59,26 +60,27 @@ class Service:
             self._swap(chosen)
 
     def _swap(self, chosen: ChosenModel) -> None:
-        began, old = time.monotonic(), weakref.ref(self.model)
+        began, old = time.monotonic(), self.model
         try:
             _require_room(chosen)
             self.model = LoadedModel(chosen)
         except Exception as error:
             self._retry = chosen.model_dir, began + (time.monotonic() - began) / RETRY_SHARE
             self.metrics.load_failures.inc()
+            self._has_garbage = True  # what the attempt had loaded
             self._report(f"The model of day {chosen.day} cannot be loaded: {error}")
         else:
             self.metrics.count_swap()
             self._report(None)
             log.info("Model %s of day %s is now in service.", self.model.key, chosen.day)
-            self._replaced.append(old)
-        gc.collect()  # or each failed attempt would keep what it had loaded
+            self._replaced.add(old)
+            self._has_garbage = True
 
-    def _free_unused(self) -> None:
+    def _free_garbage(self) -> None:
         """A replaced model lives until its last request is answered."""
-        if self._replaced:
+        if self._has_garbage:
+            self._has_garbage = bool(self._replaced)
             gc.collect()  # a model's objects form cycles
-            self._replaced = [model for model in self._replaced if model()]
             if platform.libc_ver()[0] == "glibc":  # which keeps freed blocks unless it is asked
                 ctypes.CDLL(None).malloc_trim(0)
 

@@ -131,7 +131,7 @@ def test_a_model_from_a_bucket_outlives_its_files_and_is_freed_once_replaced(fol
     assert follower.check() == (2, None)
     assert len(service.model.score(b"," * 38, CSV).probabilities) == 1
     roll_back(line)
-    assert follower.check() == (1, None)
+    assert follower.check() == follower.check() == (1, None)
     assert weights() is None
 
 
