@@ -27,6 +27,7 @@ os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     HF_ENDPOINT="http://127.0.0.1:9",
     HF_HUB_DISABLE_TELEMETRY="1",
+    MLFLOW_DISABLE_TELEMETRY="true",
 )
 for name in [name for name in os.environ if name.startswith("CRITEO_")]:
     del os.environ[name]

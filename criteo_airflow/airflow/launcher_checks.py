@@ -10,6 +10,7 @@ from criteo_airflow.airflow.tracking import Run
 from criteo_airflow.errors import BadInput, CriteoError
 from criteo_airflow.integrations.clouds import training_job
 from criteo_airflow.integrations.gcp.credentials import check_children_can_sign_in
+from criteo_airflow.integrations.mlflow.connection import check_installed
 from criteo_airflow.settings import Settings
 from criteo_airflow.settings.group import flag, variable
 
@@ -61,6 +62,7 @@ def check_launcher(settings: Settings) -> None:
 
 
 def _check_training(settings: Settings) -> None:
+    check_installed(settings.mlflow_uri)
     if settings.algorithm_image:
         if settings.launcher != "sagemaker":
             raise CriteoError("--algorithm-image needs --launcher sagemaker.")

@@ -98,7 +98,8 @@ def deploy() -> dict[str, Any]:
 
             endpoint = Endpoint(run.settings)
         if run.kind == DAILY_DAG:
-            run.result = deploy_line(Line.get(run.store, run.settings.line), endpoint)
+            line = Line.get(run.store, run.settings.line)
+            run.result = deploy_line(line, endpoint, run.settings.mlflow_uri)
         elif endpoint and "model_archive" in result:
             run.result = endpoint.deploy(result["model_archive"])
         elif endpoint:

@@ -112,6 +112,10 @@ class Line:
     def deployment_path(self) -> str:
         return f"{ROOT}/{self.name}/endpoint.json"
 
+    @property
+    def tracker_path(self) -> str:
+        return f"{ROOT}/{self.name}/mlflow.json"
+
     @cached_property
     def current(self) -> dict[int, LineDay]:
         """The days from the first on that each build on the one before, as it is now."""

@@ -141,6 +141,12 @@ class Serving(Versioned):
     rollbacks: list[Rollback] = Field(default_factory=list)  # the latest last
 
 
+class Tracker(Versioned):
+    """`mlflow.json`: the MLflow server that the line's alias was last sent to."""
+
+    address: str  # without its secrets
+
+
 class Deployment(Versioned):
     """`endpoint.json`: the SageMaker endpoint that the line's DAG last deployed to."""
 

@@ -320,7 +320,11 @@ def _plan(
         test_shards=settings.test_shards or (1 if settings.format == "torchrec" else None),
         format=settings.format,
     )
-    places = {"source": without_secrets(settings.source), "store": Store.of(settings).url}
+    places = {
+        "source": without_secrets(settings.source),
+        "store": Store.of(settings).url,
+        "mlflow_uri": settings.mlflow_uri and without_secrets(settings.mlflow_uri),
+    }
     return Plan(
         settings=settings.model_copy(update=places),
         days=days,

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from criteo_airflow.errors import CriteoError, Discarded, NotReady
+from criteo_airflow.integrations.mlflow.connection import check_installed
 from criteo_airflow.integrations.tft.transform_fn import warn_of_history, write_transform_fn
 from criteo_airflow.manifests.dataset import DatasetManifest, require_criteo_columns, select_dataset
 from criteo_airflow.manifests.exchange import ExchangeManifest
@@ -75,6 +76,7 @@ def run_one_job(job: str, settings: Settings) -> dict[str, Any]:
 def train(settings: Settings, dataset: str | None) -> dict[str, Any]:
     from criteo_airflow.pipeline.launch import train_locally
 
+    check_installed(settings.mlflow_uri)
     with recorded(Store.of(settings), "criteo train", "train") as run:
         with run.step(PLAN):
             key = select_dataset(run.store, dataset).key

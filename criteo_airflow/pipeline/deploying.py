@@ -3,6 +3,7 @@
 import logging
 from typing import TYPE_CHECKING, Any
 
+from criteo_airflow.integrations.mlflow.tracking import move_alias
 from criteo_airflow.lines.line import Line
 from criteo_airflow.lines.promotion import now_serving
 from criteo_airflow.manifests.line import Deployment
@@ -13,12 +14,15 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-def deploy_line(line: Line, endpoint: "Endpoint | None") -> dict[str, Any]:
+def deploy_line(
+    line: Line, endpoint: "Endpoint | None", mlflow_uri: str | None = None
+) -> dict[str, Any]:
     """Calling it again changes nothing, and finishes what a failure has cut short."""
     result: dict[str, Any] = {}
     deployed = None
     # An update takes minutes, in which another process may have deployed a later choice.
     while (served := now_serving(line.again())) and served.model != deployed:
+        move_alias(mlflow_uri, line, served)
         if endpoint:
             where = Deployment(endpoint=endpoint.name, region=endpoint.region)
             where.write(line.store, line.deployment_path)

@@ -1,6 +1,6 @@
 """The one model behind the flags, the trigger form, CRITEO_* variables and the reference."""
 
-from criteo_airflow.settings.chain import ChainSettings, NotifierSettings
+from criteo_airflow.settings.chain import ChainSettings, MlflowSettings, NotifierSettings
 from criteo_airflow.settings.daily import (
     GuardSettings,
     LineSettings,
@@ -43,6 +43,7 @@ GROUPS: dict[str, type[Group]] = {
     "tf.Transform": EngineSettings,
     "Training": TrainingSettings,
     **LAUNCH_GROUPS,
+    "MLflow": MlflowSettings,
     "Steps": ChainSettings,
 }
 # What only the daily DAG has.
@@ -77,6 +78,7 @@ class Settings(
     WaitingSettings,
     LineSettings,
     ChainSettings,
+    MlflowSettings,
     AlgorithmSettings,
     SageMakerSettings,
     VertexSettings,

@@ -2,9 +2,11 @@
 
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
-from criteo_airflow.settings.group import ACCOUNT, CODE, Group
+from criteo_airflow.errors import CriteoError
+from criteo_airflow.settings.group import ACCOUNT, CODE, Group, reserved
+from criteo_airflow.urls import is_web
 
 DEFAULT_GCP_CONN_ID = "google_cloud_default"
 
@@ -21,6 +23,25 @@ class ChainSettings(Group):
         description=f"The Airflow connection for gs:// addresses. Default: {DEFAULT_GCP_CONN_ID} "
         "if it exists, else Google's application default credentials.",
     )
+
+
+class MlflowSettings(Group):
+    mlflow_uri: Annotated[str | None, reserved("chooses who gets models and credentials")] = Field(
+        None,
+        description="The http:// or https:// address of an MLflow server, which gets each model's "
+        "settings, metrics and export, and a line's alias. Needs the extra `mlflow`.",
+    )
+
+    @field_validator("mlflow_uri")
+    @classmethod
+    def _is_a_server(cls, uri: str | None) -> str | None:
+        if uri is not None and not is_web(uri):
+            # Not a ValueError, whose message would repeat the value with any password in it.
+            raise CriteoError(
+                "--mlflow-uri does not start with http:// or https://. Give the address of an "
+                "MLflow server, such as one that `mlflow server` starts."
+            )
+        return uri
 
 
 class NotifierSettings(Group):

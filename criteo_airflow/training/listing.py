@@ -25,7 +25,7 @@ def model_rows(store: Store, with_paths: bool = False) -> list[Row]:
             "seconds": round(model.seconds, 1),
         }
         paths = {"names": own, "model_dir": store.address(model.model_folder)}
-        return head, _settings(model), figures | paths if with_paths else figures
+        return head, settings_of(model), figures | paths if with_paths else figures
 
     models = list(filter(None, ModelManifest.summaries(store, parts_of)))
     settings = [own for _, own, _ in models]
@@ -37,7 +37,7 @@ def model_rows(store: Store, with_paths: bool = False) -> list[Row]:
     return [head | {name: own.get(name) for name in differing} | rest for head, own, rest in models]
 
 
-def _settings(model: ModelManifest) -> Row:
+def settings_of(model: ModelManifest) -> Row:
     chosen = model.hyperparameters
     config = chosen.model.model_dump()
     if chosen.model.interaction != "multi_layer_dcn":

@@ -4,11 +4,19 @@ import pytest
 
 from criteo_airflow.sources.synthetic import write_days
 from tests.daily.lines import Driver
+from tests.daily.mlflow_server import serving_mlflow
 
 
 @pytest.fixture(scope="package")
 def five_days(tmp_path_factory):
     return write_days(tmp_path_factory.mktemp("days"), 5, 1000)[0].parent
+
+
+@pytest.fixture(scope="package")
+def mlflow_server(tmp_path_factory):
+    """A client of a real server."""
+    with serving_mlflow(tmp_path_factory.mktemp("mlflow")) as client:
+        yield client
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
-def story(tmp_path_factory):
+def story(tmp_path_factory, mlflow_server):
     """Day 2 is trained badly. Day 3 has shuffled labels, which stops its first backfill."""
     folder = tmp_path_factory.mktemp("backfill")
     days = write_days(folder / "{{ 6 * 7 }}", 4, 20_000)
@@ -27,7 +27,9 @@ def story(tmp_path_factory):
         # A variable that is meant for the snapshot DAG.
         environment = os.environ | variables | {"CRITEO_RECIPE": "reference"}
         backfill = ("backfill", "--source", days[0].parent, "--store", store)
-        criteo_json(*backfill, "--days", "0-1", env=environment)
+        tracker = mlflow_server.tracking_uri.replace("://", "://me:s3cret@")
+        logged = {"MLFLOW_EXPERIMENT_NAME": "story"} | environment
+        criteo_json(*backfill, "--days", "0-1", "--mlflow-uri", tracker, env=logged)
         criteo_json(*backfill, "--days", 2, "--config", ruinous_config(folder), env=environment)
         stopped = criteo(*backfill, env=environment)
     result = criteo_json("backfill", "--store", store, "--accept-drift")
@@ -58,6 +60,16 @@ def test_a_refused_promotion_and_drift_reach_the_notifier_as_text(story):
     assert refusal["kind"] == "refused promotion" and "day 2" in refusal["message"]
     assert drift["kind"] == "drift" and drift["message"] in story.stopped.stderr
     assert "previous model's AUC" in drift["message"] and "{{ 7 * 7 }}" in drift["message"]
+
+
+def test_mlflow_gets_each_days_model_and_the_alias_follows_promotion(story, mlflow_server):
+    runs = mlflow_server.search_runs([mlflow_server.get_experiment_by_name("story").experiment_id])
+    folders = {run.info.run_id: run.data.tags["criteo.model_dir"] for run in runs}
+    first, second = (day["model_dir"] for day in story.result["days"][:2])
+    assert sorted(folders.values()) == sorted([first, second])
+    serving = mlflow_server.get_model_version_by_alias("criteo-main", "serving")
+    assert (folders[serving.run_id], serving.version) == (second, "2")
+    assert not any(b"s3cret" in content for content in files_of(story.store).values())
 
 
 def test_a_rerun_changes_nothing(story):

@@ -21,7 +21,7 @@ from tests.runners.running import command
 FOR_THE_DEPLOYMENT = """
     beam_options dask_address feast worker_image training_image model_image algorithm_image
     hyperparameters notifier notifier_options role service_account project gcp_conn_id aws_conn_id
-    network subnetwork peered_network endpoint
+    network subnetwork peered_network endpoint mlflow_uri
 """
 NUMBERS = [
     name
@@ -81,6 +81,13 @@ def test_reserved_settings_are_not_taken_from_the_store(days, tmp_path, monkeypa
     monkeypatch.setenv("CRITEO_FEAST", "ours")
     used = trusted_plan(stored).settings
     assert (used.feast, used.dask_address, used.seed) == ("ours", None, 3)
+
+
+def test_a_stored_plan_has_no_mlflow_password_and_cannot_choose_the_server(days, tmp_path):
+    given = {"source": str(days), "store": str(tmp_path), "mlflow_uri": "http://a:s3cret@theirs"}
+    stored = plan_snapshot(settings := Settings.load(given), list_days(settings))
+    assert "s3cret" not in stored.model_dump_json()
+    assert trusted_plan(stored).settings.mlflow_uri is None
 
 
 @pytest.fixture

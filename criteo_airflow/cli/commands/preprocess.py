@@ -6,7 +6,7 @@ from criteo_airflow.cli.flags import flags
 from criteo_airflow.cli.terminal import Result, prints_result
 from criteo_airflow.settings import GROUPS, LAUNCH_GROUPS, Settings
 
-NOT_OFFERED = {"Training", *LAUNCH_GROUPS}
+NOT_OFFERED = {"Training", "MLflow", *LAUNCH_GROUPS}
 preprocess_flags = flags(
     *(group for title, group in GROUPS.items() if title not in NOT_OFFERED),
     without={"train", "gcp_conn_id"},

@@ -6,12 +6,12 @@ from criteo_airflow.cli.flags import flags
 from criteo_airflow.cli.lines import existing_line, show_line
 from criteo_airflow.cli.terminal import Result, prints_result
 from criteo_airflow.errors import CriteoError
-from criteo_airflow.settings import StoreSettings
+from criteo_airflow.settings import MlflowSettings, StoreSettings
 from criteo_airflow.settings.daily import LineNameSettings, LineSettings
 
 
 @click.command("rollback")
-@flags(StoreSettings, LineNameSettings)
+@flags(StoreSettings, LineNameSettings, MlflowSettings)
 @click.option(
     "--to-day", metavar="DAY", help="Serve the model of this day or date, promoted or not."
 )
@@ -19,15 +19,18 @@ from criteo_airflow.settings.daily import LineNameSettings, LineSettings
 @prints_result(show_line)
 def command(to_day: str | None, reason: str, **given: Any) -> Result:
     """Serve the model that a line served before its current one, at its endpoint too."""
+    from criteo_airflow.integrations.mlflow.connection import check_installed
     from criteo_airflow.lines.promotion import roll_back
     from criteo_airflow.lines.summary import line_summary
     from criteo_airflow.pipeline.deploying import deploy_line, endpoint_of
 
     line = existing_line(given)
+    mlflow_uri = MlflowSettings.load({"mlflow_uri": given["mlflow_uri"]}).mlflow_uri
+    check_installed(mlflow_uri)
     name = None if to_day is None else LineSettings.load({"day": to_day or "?"}).day
     served = roll_back(line, None if name is None else line.number_of(name), reason)
     try:
-        deployed = deploy_line(line, endpoint_of(line))
+        deployed = deploy_line(line, endpoint_of(line), mlflow_uri)
     except (CriteoError, OSError) as error:
         # The same command again would go back by one more model.
         raise CriteoError(

@@ -4,7 +4,7 @@ import click
 
 from criteo_airflow.cli.flags import flags
 from criteo_airflow.cli.terminal import Result, prints_result, show_fields
-from criteo_airflow.settings import Settings
+from criteo_airflow.settings import MlflowSettings, Settings
 from criteo_airflow.settings.data import (
     DatasetSettings,
     LabelSettings,
@@ -23,7 +23,7 @@ def _show(result: Result) -> None:
 @click.command()
 @flags(StoreSettings)
 @click.option("--dataset", metavar="NAME", help="A data set's name or key. Default: the latest.")
-@flags(TrainingSettings, PresetSettings, LabelSettings)
+@flags(TrainingSettings, PresetSettings, LabelSettings, MlflowSettings)
 @flags(DatasetSettings, without=DatasetSettings.model_fields.keys() - {"seed"})
 @flags(RunnerSettings, without=RunnerSettings.model_fields.keys() - {"workers"})
 @prints_result(_show)
