@@ -1,12 +1,12 @@
 """Turns groups of settings into command-line flags, and --store into a store."""
 
-import copy
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from criteo_airflow.cli.sections import CommandWithSections
 from criteo_airflow.cli.terminal import errors_as_messages
 from criteo_airflow.errors import CriteoError
 from criteo_airflow.settings import StoreSettings
@@ -33,10 +33,9 @@ def flags(*groups: type[Group], without: Collection[str] = ()) -> Callable[[Func
 
 def with_settings_file(command: click.Command) -> click.Command:
     """A copy that takes --settings, and runs with that file's values in force."""
-    extended: Any = copy.copy(command)
     if isinstance(command, click.Group):
-        extended.commands = {n: with_settings_file(each) for n, each in command.commands.items()}
-        return extended
+        extended = list(map(with_settings_file, command.commands.values()))
+        return click.Group(command.name, extended, help=command.help)
 
     def run(settings: Path | None, **options: Any) -> Any:
         from criteo_airflow.settings.file import read_settings_file
@@ -49,8 +48,8 @@ def with_settings_file(command: click.Command) -> click.Command:
 
     text = "A YAML file of settings. Flags win over it, and it wins over CRITEO_* variables."
     option = click.Option(["--settings"], type=Path, metavar="FILE", help=text)
-    extended.params, extended.callback = [*command.params, option], run
-    return extended
+    params = [*command.params, option]
+    return CommandWithSections(command.name, command.context_settings, run, params, command.help)
 
 
 def existing_store(given: Mapping[str, Any]) -> "Store":

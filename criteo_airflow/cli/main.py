@@ -7,7 +7,10 @@ import click
 
 from criteo_airflow.cli import commands
 from criteo_airflow.cli.flags import with_settings_file
+from criteo_airflow.cli.sections import COMMANDS
 from criteo_airflow.process import tune_process
+
+WHOLE_SENTENCE = 200
 
 
 class Commands(click.Group):
@@ -22,11 +25,22 @@ class Commands(click.Group):
         module = importlib.import_module(f"{commands.__name__}.{name.replace('-', '_')}")
         return with_settings_file(module.command)
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self.list_commands(ctx)))
+        for title, names in COMMANDS.items():
+            found = {name: self.get_command(ctx, name) for name in names.split()}
+            with formatter.section(title):
+                formatter.write_dl(
+                    (name.ljust(width), command.get_short_help_str(WHOLE_SENTENCE))
+                    for name, command in found.items()
+                    if command
+                )
+
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="criteo-airflow")
 def main() -> None:
-    """From Criteo's click logs to a trained ranking model. Start with `criteo demo`."""
+    """From click logs to a trained ranking model. Start with `criteo demo`."""
     tune_process()
 
 
