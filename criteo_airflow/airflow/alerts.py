@@ -7,6 +7,8 @@ from typing import Literal
 
 from airflow.sdk import BaseNotifier, Context, get_current_context
 
+from criteo_airflow.airflow.conf import Setup
+from criteo_airflow.airflow.rewording import for_airflow
 from criteo_airflow.errors import CriteoError
 from criteo_airflow.settings.chain import NotifierSettings
 
@@ -35,15 +37,15 @@ def notifier() -> BaseNotifier | None:
         return kind(**templates | json.loads(settings.notifier_options))
     except (ImportError, AttributeError, TypeError, ValueError) as error:
         raise CriteoError(
-            f"The notifier {settings.notifier} cannot be made ({error}). Check CRITEO_NOTIFIER, "
-            "and that CRITEO_NOTIFIER_OPTIONS is a JSON object of its arguments."
+            f"The notifier {settings.notifier} cannot be made ({error}). Check --notifier, "
+            "and that --notifier-options is a JSON object of its arguments."
         ) from None
 
 
 def alert(kind: Kind, message: str, context: Context | None = None) -> bool:
     """Whether nothing is left to send. A notifier that fails must not fail the work too."""
     context = context or get_current_context()
-    task = context["ti"]
+    task, message = context["ti"], for_airflow(message, Setup.of(context["dag"]))
     subject = f"{task.dag_id}: {kind} in {task.task_id} of {task.run_id}"
     # A value in the context is never rendered itself, so the message stays text.
     told = {**context, "alert": {"kind": kind, "subject": subject, "message": message}}

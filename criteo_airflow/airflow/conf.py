@@ -31,12 +31,12 @@ class Setup:
     TAG: ClassVar = "criteo"  # the DAG's tag, and the key in its default arguments
     PLACE: ClassVar = ("store", "line", "gcp_conn_id")
 
-    kind: str  # SNAPSHOT_DAG or DAILY_DAG, of which the DAG may be a copy
-    settings_file: str | None
-    last_step: str
-    store: str
-    line: str
-    gcp_conn_id: str | None
+    kind: str = SNAPSHOT_DAG  # or DAILY_DAG: what the DAG is, or is a copy of
+    settings_file: str | None = None
+    last_step: str = "clean"
+    store: str = Settings.model_fields["store"].default
+    line: str = Settings.model_fields["line"].default
+    gcp_conn_id: str | None = None
 
     @classmethod
     def of(cls, dag: Any) -> Self:

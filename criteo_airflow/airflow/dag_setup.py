@@ -17,9 +17,9 @@ from airflow.sdk import (
 
 from criteo_airflow.airflow.conf import Setup
 from criteo_airflow.airflow.form import trigger_form
-from criteo_airflow.airflow.tracking import FAILURE_CALLBACKS, RETRY_CALLBACKS
+from criteo_airflow.airflow.tracking import FAILURE_CALLBACKS, RETRY_CALLBACKS, end_log
 from criteo_airflow.errors import CriteoError
-from criteo_airflow.settings import DAILY_DAG, SNAPSHOT_DAG, Settings
+from criteo_airflow.settings import DAILY_DAG, SNAPSHOT_DAG
 from criteo_airflow.settings.file import read_settings_file
 from criteo_airflow.settings.group import all_names, environment, settings_from
 
@@ -54,14 +54,8 @@ def set_up(dag: DAG, settings: str | Path | None = None) -> None:
     ours: list[Any] = list(filter(_is_ours, dag.topological_sort()))
     with settings_from(read_settings_file(file) if file else {}):
         dag.params.update(trigger_form(kind))
-        chosen = {name: field.default for name, field in Settings.model_fields.items()}
-        chosen |= environment()
-    setup = Setup(
-        kind=kind,
-        settings_file=str(file) if file else None,
-        last_step=ours[-1].task_id,
-        **{name: chosen[name] for name in Setup.PLACE},
-    )
+        place = {name: text for name, text in environment().items() if name in Setup.PLACE}
+    setup = Setup(kind, str(file) if file else None, ours[-1].task_id, **place)
     dag.default_args[Setup.TAG] = asdict(setup)
     dag.tags.add(Setup.TAG)
     if kind == DAILY_DAG:
@@ -71,7 +65,9 @@ def set_up(dag: DAG, settings: str | Path | None = None) -> None:
         task.on_failure_callback = _joined(setup, FAILURE_CALLBACKS, task.on_failure_callback)
     prefix = "criteo" if dag.dag_id == kind else dag.dag_id
     for task in ours:
-        task.on_retry_callback = _joined(setup, RETRY_CALLBACKS, task.on_retry_callback)
+        last = _joined(setup, [end_log], None)
+        task.on_failure_callback = [*task.on_failure_callback, *last]
+        task.on_retry_callback = [*_joined(setup, RETRY_CALLBACKS, task.on_retry_callback), *last]
         # A step with nothing to do is skipped, and the chain goes on.
         task.trigger_rule = TriggerRule.NONE_FAILED
         if output := ASSETS[kind].get(task.task_id):

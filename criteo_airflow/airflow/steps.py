@@ -3,12 +3,11 @@
 from typing import Any
 
 from airflow.sdk import get_current_context, task
-from airflow.sdk.exceptions import AirflowSkipException
 
 from criteo_airflow.airflow.alerts import notifier
 from criteo_airflow.airflow.beam_job import check_beam_jobs
 from criteo_airflow.airflow.launcher_checks import check_launcher, check_machines
-from criteo_airflow.airflow.tracking import Run, current_run
+from criteo_airflow.airflow.tracking import Run, TurnedOff, current_run
 from criteo_airflow.airflow.training_tasks import train_anywhere, training_task
 from criteo_airflow.manifests.line import LineDay
 from criteo_airflow.manifests.model import EarlierModels
@@ -86,7 +85,7 @@ def train() -> dict[str, Any]:
     """Trains on this run's data set, whichever is the latest by now."""
     with current_run() as run:
         if not run.settings.train:
-            raise AirflowSkipException("Training is turned off.")
+            raise TurnedOff("Training is turned off.")
         return announce(run, train_anywhere(run, run.plan.dataset.key, earlier_models(run)))
 
 
@@ -108,7 +107,7 @@ def clean() -> None:
     """Deletes the store's intermediate files."""
     with current_run() as run:
         if not run.settings.clean:
-            raise AirflowSkipException("Cleaning is turned off.")
+            raise TurnedOff("Cleaning is turned off.")
         from criteo_airflow.maintenance import cleaning
 
         is_day_of_line = run.plan.vocabulary.append_only

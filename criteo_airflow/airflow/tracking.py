@@ -22,6 +22,7 @@ from airflow.sdk.exceptions import (
 from criteo_airflow.airflow.alerts import alert
 from criteo_airflow.airflow.conf import Setup, given_in, named, settings_of, trusted_plan
 from criteo_airflow.airflow.reporting import report_if_over
+from criteo_airflow.airflow.rewording import for_airflow, reworded_log
 from criteo_airflow.errors import CriteoError, Drifted, NothingToDo
 from criteo_airflow.integrations.gcp.credentials import google_credentials
 from criteo_airflow.manifests.plan import Plan
@@ -33,13 +34,14 @@ from criteo_airflow.manifests.runs import (
     reason_for,
     run_id_of,
 )
-from criteo_airflow.settings import SNAPSHOT_DAG, Settings
+from criteo_airflow.settings import Settings
 from criteo_airflow.storage import leases
 from criteo_airflow.storage.records import Versioned
 from criteo_airflow.storage.store import Store
 from criteo_airflow.urls import without_secrets
 
 log = logging.getLogger(__name__)
+task_log = logging.getLogger("airflow.task")  # a command does not print what goes here
 
 Kind = TypeVar("Kind", bound=Versioned)
 
@@ -58,6 +60,10 @@ LASTING = (
 )
 
 
+class TurnedOff(AirflowSkipException):
+    """An optional step that nobody has asked for, which is no news."""
+
+
 @dataclass
 class Run:
     """A DAG run as one of its tasks sees it. Tasks share nothing but the store."""
@@ -66,11 +72,15 @@ class Run:
     store: Store
     blank_record: RunRecord
     step: str
-    kind: str = SNAPSHOT_DAG
+    setup: Setup = field(default_factory=Setup)
     started: datetime = field(default_factory=lambda: datetime.now(UTC))
     outcome: tuple[StepState, str] = ("done", "")
     result: dict[str, Any] = field(default_factory=dict)
     ends_here: bool = False
+
+    @property
+    def kind(self) -> str:
+        return self.setup.kind
 
     @property
     def recorded(self) -> RunRecord:
@@ -126,6 +136,7 @@ class Run:
         # One day's retry must not hide another day's failure. And the news of a killed process
         # comes by way of the DAG processor, so the next try may have finished by then.
         if state != "retrying" or not (record.failure or record.is_over(self.step)):
+            note = for_airflow(note, self.setup)
             record = record.updated(self.step, state, self.started, note, error, self.result)
             record.save(self.store)
             report_if_over(self.store, record)
@@ -181,7 +192,8 @@ def current_run() -> Iterator[Run]:
                 raise
             except AirflowSkipException as skip:
                 run.report("skipped", str(skip))
-                log.info("%s: %s", run.step, skip)
+                if not isinstance(skip, TurnedOff):
+                    log.info("%s: %s", run.step, skip)
                 raise
             except NothingToDo as reason:
                 run.ends_here = True
@@ -192,8 +204,14 @@ def current_run() -> Iterator[Run]:
             run.report(*run.outcome)
             if note := run.outcome[1]:
                 log.info("%s: %s", run.step, note)
-    except LASTING as error:
-        raise AirflowFailException(str(error)) from error
+    except (AirflowSkipException, DownstreamTasksSkipped):
+        raise
+    except Exception as error:
+        # Airflow logs the traceback next. Its UI folds a group, and `end_log` ends this one.
+        task_log.info("::group::Traceback")
+        if isinstance(error, LASTING):
+            raise AirflowFailException(for_airflow(str(error), Setup.of(context["dag"]))) from error
+        raise
 
 
 @contextmanager
@@ -226,8 +244,8 @@ def run_of(context: Context) -> Iterator[Run]:
         dag_run_id=dag_run.run_id,
         last_step=setup.last_step,
     )
-    with setup.with_file(), opened_store(conf) as store:
-        yield Run(given_in(conf, setup.kind), store, record, context["ti"].task_id, setup.kind)
+    with setup.with_file(), reworded_log(setup), opened_store(conf) as store:
+        yield Run(given_in(conf, setup.kind), store, record, context["ti"].task_id, setup)
 
 
 def asked_for(name: str) -> str:
@@ -272,6 +290,14 @@ def _alert_failure(context: Context) -> None:
 
 def _record_retry(context: Context) -> None:
     _record_error(context, "retrying")
+
+
+def end_log(context: Context) -> None:
+    """The last callback of a try that failed. Airflow has opened a group for callbacks too."""
+    for _ in range(2):
+        task_log.info("::endgroup::")
+    reason = reason_for(cause_of_failure(context), source_in(context["dag_run"].conf))
+    task_log.error("%s", for_airflow(reason, Setup.of(context["dag"])))
 
 
 FAILURE_CALLBACKS = [_record_failure, _alert_failure]

@@ -9,9 +9,9 @@ from airflow.sdk.bases.decorator import DecoratedOperator, task_decorator_factor
 from airflow.sdk.exceptions import AirflowSkipException
 
 from criteo_airflow.airflow.cloud_task import CloudTask, JobLink
-from criteo_airflow.airflow.conf import why_not_deployed
+from criteo_airflow.airflow.conf import named, why_not_deployed
 from criteo_airflow.airflow.launcher_checks import check_machines
-from criteo_airflow.airflow.tracking import Run, asked_for, current_run
+from criteo_airflow.airflow.tracking import Run, TurnedOff, asked_for, current_run
 from criteo_airflow.errors import CriteoError
 from criteo_airflow.integrations.clouds import training_job
 from criteo_airflow.lines.line import Line
@@ -104,6 +104,8 @@ def deploy() -> dict[str, Any]:
             run.result = endpoint.deploy(result["model_archive"])
         elif endpoint:
             run.result = endpoint.deploy_model(run.store, result["model_key"])
+        if not (run.result or named("endpoint", {})):
+            raise TurnedOff(refusal)
         if not run.result:
             raise AirflowSkipException(refusal or "The line has no promoted model yet.")
         run.outcome = "done", f"{run.result['endpoint']} serves {run.result['endpoint_archive']}"

@@ -8,7 +8,7 @@ from criteo_airflow.settings import DAILY_GROUPS, GROUPS, LAUNCH_GROUPS, Notifie
 
 COMMANDS = {
     "Get a model": "demo run ui schema plan",
-    "Do one half of a run, without Airflow": "preprocess train",
+    "Preprocess or train alone": "preprocess train",
     "Look at the results": "status report evaluate compare",
     "Use a model": "score serve",
     "Train every day": "backfill skip rollback vocabulary",

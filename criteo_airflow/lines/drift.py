@@ -166,7 +166,6 @@ def stop_unless_accepted(
     accept = line.command("backfill", "--days", number, "--accept-drift")
     raise Drifted(
         f"{line.title(number).capitalize()} has drifted, and line {line.name} is unchanged: "
-        f"{'; '.join(drift)}. Repair the day and run it again. If it is right as it is, trigger "
-        f"it with Accept drift, or run {accept}. To go on without it, run "
-        f"{line.command('skip', '--day', number)}."
+        f"{'; '.join(drift)}. Repair the day and run it again. If it is right as it is, run "
+        f"{accept}. To go on without it, run {line.command('skip', '--day', number)}."
     )

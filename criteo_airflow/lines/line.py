@@ -13,7 +13,6 @@ from criteo_airflow.manifests.dataset import DatasetManifest
 from criteo_airflow.manifests.line import DayLease, FixedSettings, LineDay, Rollback, Serving, Skip
 from criteo_airflow.manifests.model import ModelManifest
 from criteo_airflow.manifests.vocabulary import VocabularyManifest
-from criteo_airflow.settings import DAILY_DAG
 from criteo_airflow.settings.daily import DayName
 from criteo_airflow.storage import leases
 from criteo_airflow.storage.records import Versioned
@@ -185,13 +184,13 @@ class Line:
         return f"`{shlex.join(map(str, words))}`"
 
     def how_to_run(self, first: int, last: int, *, redo: bool = False) -> str:
-        """The two commands that run these days in order."""
+        """The two ways to run these days in order."""
         days = first if first == last else f"{first}-{last}"
-        conf = """ --dag-run-conf '{"redo": true}'""" * redo
+        form = ', with "Redo" and "Override parameters on existing runs" on' * redo
         return (
             f"{self.command('backfill', '--days', days, *['--redo'] * redo)}, or in Airflow "
-            f"`airflow backfill create --dag-id {DAILY_DAG} --from-date {self.date_of(first)} "
-            f"--to-date {self.date_of(last)} --reprocess-behavior completed{conf}`"
+            f"Trigger → Backfill from {self.date_of(first)} to {self.date_of(last)} for "
+            f'"All Runs"{form}'
         )
 
     @property

@@ -80,8 +80,8 @@ def _filled_in_from(line: Line | None, settings: Settings) -> Settings:
     """A run without a source carries on with an unfinished start, unless that was a trial."""
     if line is None or line.fixed.source == GENERATED:
         raise NoSource(
-            f"Line {settings.line} is new, and this run names no source. Pass --source, fill in "
-            f"Source in the form, or set {variable('source')} in Airflow's environment. The "
+            f"Line {settings.line} is new, and this run names no source. Set --source, or "
+            f"put `source` in the settings file, or set {variable('source')}. Airflow's "
             "Backfill dialog sends the form only if you tick 'Override parameters on existing "
             f"runs'. To try a line on made-up rows, give the source '{GENERATED}'."
         )

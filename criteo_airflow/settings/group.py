@@ -22,7 +22,8 @@ from pydantic import (
 from criteo_airflow.errors import CriteoError
 
 # Names become file names in the store.
-Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$")]
+NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
+Name = Annotated[str, StringConstraints(pattern=NAME_PATTERN)]
 
 PREFIX = "CRITEO_"
 # The project's variables that are not settings.
@@ -172,7 +173,8 @@ def _groups_under(group: type[Group]) -> set[type[Group]]:
 
 
 def not_a_setting(name: str) -> str:
-    close = difflib.get_close_matches(name.lower().lstrip("-").replace("-", "_"), all_names(), 1)
+    written = name.lower().lstrip("-").replace("-", "_")
+    close = difflib.get_close_matches(written, all_names(), n=1, cutoff=0.75)
     hint = f"Did you mean `{close[0]}`?" if close else "Leave it out."
     return f"{name[:60]!r} is not a setting. {hint}"
 
@@ -188,6 +190,8 @@ def _explain(problem: Mapping[str, Any], in_file: Set[str]) -> str:
     name = str(problem["loc"][0])
     if problem["type"] == "extra_forbidden":
         return not_a_setting(name)
+    if problem.get("ctx", {}).get("pattern") == NAME_PATTERN:
+        reason = "use up to 64 letters, digits and . _ -, with a letter or a digit first"
     if name in in_file:
         return f"The settings file has `{name}` {problem['input']!r}: {reason}."
     return f"{flag(name)} {problem['input']!r}: {reason}."

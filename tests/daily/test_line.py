@@ -91,7 +91,7 @@ def test_a_changed_day_makes_later_ones_stale_until_they_are_redone(driver):
     line = driver.add(1)
     assert line.stale == [2, 3]
     assert "--days 2-3" in line.staleness
-    assert "--from-date 2015-02-17 --to-date 2015-02-18" in line.staleness
+    assert "Backfill from 2015-02-17 to 2015-02-18" in line.staleness
     with pytest.raises(CriteoError, match=r"day 2 .* is stale.*--days 2-4"):
         driver.add(4)
 

@@ -178,7 +178,7 @@ def test_a_backfill_that_runs_backwards_fails_with_the_forward_command(site):
     waiting = f"waiting for day 0 ({DATES[0]})"
     eventually(lambda: record_of(site, run_id).steps[-1].note == waiting)
     (alert,) = eventually(lambda: [each for each in site.alerts if each["kind"] == "failure"])
-    assert f"--from-date {DATES[0]} --to-date {DATES[1]}" in alert["message"]
+    assert f"forwards: Trigger → Backfill from {DATES[0]} to {DATES[1]}" in alert["message"]
 
 
 def refusal_of(site, days_ago, conf):

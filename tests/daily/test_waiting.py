@@ -73,7 +73,7 @@ def test_a_day_names_the_one_it_waits_for_and_gives_up_after_the_grace(driver):
     line, long_ago = open_line(driver.settings()), now() - 2 * GRACE
     assert order.awaited(line, 0, long_ago, GRACE) is None
     assert order.awaited(line, 3, now(), GRACE) == "day 2 (2015-02-17)"
-    forwards = "airflow backfill create --dag-id criteo_daily --from-date 2015-02-15 --to-date"
+    forwards = "--days 0-3`, or in Airflow Trigger → Backfill from 2015-02-15 to"
     with pytest.raises(CriteoError, match=f"has not started.*{forwards} 2015-02-18"):
         order.awaited(line, 3, long_ago, GRACE)
 
