@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 
-pytest_plugins = ["tests.cloud_servers"]
+pytest_plugins = ["tests.browser", "tests.cloud_servers"]
 
 settings.register_profile(
     "seeded",

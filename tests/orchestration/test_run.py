@@ -63,6 +63,7 @@ def test_a_bad_line_stops_the_run_with_its_place(tmp_path):
     message = criteo_error("run", "--source", tmp_path, "--store", tmp_path / "store")
     (record,) = RunRecord.all(Store(str(tmp_path / "store")))
     assert "day_1 line 2" in message and "tried again" not in message
+    assert "--max-bad-rows" in message and "::" not in message
     assert record.failure.name == "rebalance" and record.failure.note in message
 
 
@@ -80,6 +81,7 @@ def test_after_ctrl_c_kill_and_damage_the_same_command_finishes(days, expected_r
     done = criteo(*command, "--json")
     assert done.returncode == 0 and "Running once more" in done.stderr, done.stderr
     assert rows_of(json.loads(done.stdout)) == expected_rows
+    assert done.stderr.splitlines()[-2].startswith("output_sensor:")  # and nothing of idle steps
 
 
 def test_two_runs_at_once_both_end_right(days, expected_rows, tmp_path):

@@ -1,5 +1,6 @@
 """The DAG under a real scheduler."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -8,10 +9,13 @@ import psutil
 import pytest
 import requests
 import yaml
+from playwright.sync_api import expect
 
 from criteo_airflow.lines.line import Line
+from criteo_airflow.manifests.plan import Plan
 from criteo_airflow.manifests.runs import RunRecord
 from criteo_airflow.storage.store import Store
+from tests.browser import PATIENCE_MS, sign_in
 from tests.orchestration.airflow_ui import DagRun, eventually
 from tests.schemas import logs
 from tests.support import criteo_error, criteo_json, released_store
@@ -214,3 +218,64 @@ def test_a_copys_form_skips_a_day_and_rolls_back_and_its_asset_hears_of_each_rol
     assert [day for _, day in announced()] == [1, 0]
     assert (line.again().next_day, line.again().skipped[3].reason) == (5, "{{ 6 * 7 }}")
     assert [record.state for record in RunRecord.all(line.store)][-3:] == ["succeeded"] * 3
+
+
+SCREEN = 768
+
+
+@pytest.fixture(scope="module")
+def tab(browser, airflow):
+    tab = browser.new_page(viewport={"width": 1366, "height": SCREEN}, locale="en-US")
+    tab.set_default_timeout(PATIENCE_MS)
+    tab.goto(airflow.url)
+    sign_in(tab, airflow)
+    expect(tab.get_by_role("link", name="Criteo", exact=True)).to_be_visible()
+    return tab
+
+
+def opened_form(airflow, tab, dag_id):
+    tab.goto(f"{airflow.url}/dags/{dag_id}")
+    tab.get_by_role("button", name="Trigger").first.click()
+    form = tab.get_by_role("dialog")
+    expect(form.locator("#element_source")).to_be_visible()
+    return form
+
+
+@pytest.mark.parametrize("dag_id", ["criteo_snapshot", "acme_ctr_eu"])
+def test_the_form_is_short_and_plain(airflow, folder, tab, dag_id):
+    form = opened_form(airflow, tab, dag_id)
+    button = form.get_by_role("button", name="Trigger", exact=True).bounding_box()
+    tab.set_viewport_size({"width": 1366, "height": 1700})
+    tab.screenshot(path=f"/tmp/w/dags-tmp/{dag_id}.png")
+    tab.set_viewport_size({"width": 1366, "height": SCREEN})
+    print(button)  # SHOT
+    assert button["y"] + button["height"] < 2 * SCREEN
+    assert not re.search(r"\bnull\b|--[a-z]", form.inner_text())
+    expect(form.locator("textarea[id^=element_]")).to_have_count(0)
+    source = "generated" if dag_id == "criteo_snapshot" else str(folder / "eu-logs")
+    expect(form.locator("#element_source")).to_have_value(source)
+
+
+def test_typed_text_is_tidied_and_a_failed_log_ends_with_the_field_to_set(airflow, tab, tmp_path):
+    for day in range(2):
+        (tmp_path / f"day_{day}").write_text("1" + "\t" * 39 + f"\n{day + 1}" + "\t" * 39 + "\n")
+    form = opened_form(airflow, tab, "criteo_snapshot")
+    form.locator("#element_source").fill(f"{tmp_path} ")
+    form.locator("#element_name").fill("my first try")
+    with tab.expect_response("**/dagRuns") as reply:
+        form.get_by_role("button", name="Trigger", exact=True).click()
+    run = DagRun(airflow, "criteo_snapshot", reply.value.json()["dag_run_id"])
+    reason = failure_of(airflow, run).note
+    assert "day_1 line 2" in reason and '"Max bad rows"' in reason and "--" not in reason
+    plan = Plan.read(Store(airflow.login["store"]), record_of(airflow, run).plan_path)
+    assert plan.settings.name == "my-first-try"
+
+    def last_line():
+        log = airflow.call("GET", f"{run.path}/taskInstances/rebalance/logs/1")["content"]
+        return [each["event"] for each in log if not each["event"].startswith("::")][-1]
+
+    eventually(lambda: last_line() == reason, seconds=60)
+    tab.goto(f"{airflow.url}/dags/criteo_snapshot/runs/{run.id}/tasks/rebalance")
+    expect(tab.get_by_text('"Max bad rows"').last).to_be_visible()
+    tab.screenshot(path="/tmp/w/dags-tmp/log.png")  # SHOT
+    expect(tab.get_by_text("AirflowFailException")).to_have_count(0)  # it is folded away

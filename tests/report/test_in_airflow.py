@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,36 +9,17 @@ from urllib.parse import urlencode
 
 import pytest
 import requests
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from criteo_airflow.airflow.embedded.home import private_environment
 from criteo_airflow.manifests.runs import RunRecord
 from criteo_airflow.storage.store import Store
+from tests.browser import PATIENCE_MS, sign_in
 from tests.orchestration.airflow_ui import DagRun, criteo_ui, eventually
 from tests.report.pages import MARKUP, Page
 from tests.support import ROOT
 
 pytestmark = pytest.mark.slow
-
-OFF_THE_NETWORK = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-]
-PATIENCE_MS = 120_000
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not on PATH")
-    expect.set_options(timeout=PATIENCE_MS)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=OFF_THE_NETWORK)
 
 
 @pytest.fixture(scope="module")
@@ -74,12 +54,6 @@ def run(airflow, tab):
     run = DagRun(airflow, "criteo_snapshot", listed["dag_run_id"])
     assert run.finish() == "success"
     return run
-
-
-def sign_in(tab, airflow):
-    tab.locator("input[name=username]").fill(airflow.login["username"])
-    tab.locator("input[name=password]").fill(airflow.login["password"])
-    tab.get_by_role("button", name="Sign in").click()
 
 
 def report_tab(airflow, tab, run):
