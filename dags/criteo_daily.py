@@ -5,12 +5,14 @@ Adds one day to a **line**, which is a series of daily models that share their i
 model is warm-started from the last accepted model: the last one that was neither refused nor
 rolled back.
 
-A scheduled or backfilled run takes the day of its data interval, and its settings from the
-`CRITEO_*` variables. Any other run names its *Day* in the form or the conf. Unpausing the DAG
-starts only yesterday's run.
+A scheduled or backfilled run takes the day of its data interval. Any other run names its *Day* in
+the form, or takes the line's next day. Unpausing the DAG starts only yesterday's run.
 
-A new line needs a *Source*, or `CRITEO_SOURCE`. The Backfill dialog sends the form only if you
-tick *Override parameters on existing runs*.
+The settings come from the settings file that this DAG's file names, or from `CRITEO_*` variables.
+For a second line, copy the file, and give the copy its own id and a settings file with its `line`.
+
+A new line needs a source, from its settings or the form. The Backfill dialog sends the form only if
+you tick *Override parameters on existing runs*.
 
 | Task | Does |
 |---|---|
@@ -27,7 +29,7 @@ tick *Override parameters on existing runs*.
 | `clean` | Deletes intermediate files. Optional. |
 
 `promote` stops a day on which the previous model's AUC has fallen or its calibration has moved.
-If the day passes and `CRITEO_FEAST` is set, it publishes the day's history features. It then
+If the day passes and `feast` is set, it publishes the day's history features. It then
 refuses a model that is clearly worse than the serving model or a constant prediction, or that is
 badly calibrated.
 
@@ -35,7 +37,7 @@ badly calibrated.
 
 Only `promote` adds a day to the line, so it is always safe to clear a run or to trigger it again.
 To change a setting, trigger a new run: the tasks after `plan` use the settings that it stored.
-Error messages give the command to run, and `criteo status` shows the state of the line.
+Error messages say what to do, and *Criteo* in the side bar shows the state of the line.
 
 To skip a day or to roll back, trigger a run with that *Action* and a *Reason*. A skip needs the
 *Day*. A rollback updates the asset and the endpoint too.
@@ -48,8 +50,8 @@ To skip a day or to roll back, trigger a run with that *Action* and a *Reason*. 
 | `promote` reports drift | The previous model did badly on the day. | Do the same. |
 | `promote` is skipped | The serving model stays in service. | Read the reason in the log. |
 | A promoted model does badly | The checks missed something. | Roll it back. |
-| A setting is refused | It would change what the ids mean. | Name a new *Line*. |
-| The conf cannot set something | It is reserved for the deployment. | Set its variable. |
+| A setting is refused | It would change what the ids mean. | Name a new `line`. |
+| The conf cannot set something | It is reserved for the deployment. | Use the settings file. |
 
 For the other tasks, see `criteo_snapshot`.
 """

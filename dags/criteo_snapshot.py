@@ -8,6 +8,10 @@ For logs with other columns than Criteo's, set *Schema* to a file that the worke
 the schema itself as JSON. `criteo schema infer` drafts one. Where the files' names give no days,
 the schema's time column does.
 
+The form has what changes from run to run. Every other setting comes from the settings file that
+this DAG's file names, or from a `CRITEO_*` variable. *Configuration JSON* can set any that is not
+reserved for the deployment. A copy of the file works under any id, schedule and default arguments.
+
 | Task | Does |
 |---|---|
 | `plan` | Lists the source, checks the settings, store and machines, and names the days to fetch. |
@@ -17,12 +21,12 @@ the schema's time column does.
 | `vocab_sensor` | Checks the vocabulary files, and that the machines can hold their model. |
 | `apply`, `reshard` | Turn values into ids, shuffle across days, and write the output shards. |
 | `output_sensor` | Checks the row counts, every shard's size, and a sample of the rows. |
-| `publish` | Makes the data set the store's latest, and updates the `criteo_dataset` asset. |
-| `train` | Fits and evaluates the model, and updates the `criteo_model` asset. Optional. |
+| `publish` | Makes the data set the store's latest, and updates the data set's asset. |
+| `train` | Fits and evaluates the model, and updates the model's asset. Optional. |
 | `deploy` | Creates or updates a SageMaker endpoint with the model. Optional. |
 | `clean` | Deletes intermediate files. Optional. |
 
-With `CRITEO_FEAST` set, `publish` also publishes the history features.
+With `feast` set, `publish` also publishes the history features.
 
 ### When something goes wrong
 
@@ -32,7 +36,7 @@ The reason for a failure is at the end of the task's log, and in the store under
 | You see | It means | Do |
 |---|---|---|
 | `plan` fails | A setting, the schema, the source or the store is wrong. | Trigger anew. |
-| `rebalance` names a bad row | It cannot be parsed. | Fix it, or set *Max bad rows*. |
+| `rebalance` names a bad row | It cannot be parsed. | Fix it, or set `max_bad_rows`. |
 | A job removed a damaged file | An intermediate file had changed. | Trigger again to rebuild it. |
 | A sensor stays deferred | The manifest is not there. | Clear the job before the sensor. |
 | A sensor fails | A file disagrees with its manifest. | Do as its message says. |

@@ -1,5 +1,6 @@
 """Messages are written for the command line. In Airflow, they name its fields and actions."""
 
+import json
 import logging
 import os
 import re
@@ -64,24 +65,24 @@ def _as_trigger(command: re.Match[str], setup: Setup) -> str:
     except ValueError:  # a backtick in the store's name has cut it short
         return command[0]
     values = {
-        word[2:].replace("-", "_"): None if following.startswith("--") else following
+        word[2:].replace("-", "_"): following.startswith("--") or following
         for word, following in zip(words, [*words[1:], "--"], strict=False)
         if word.startswith("--")
     }
-    action = "unskip" if "undo" in values else command[1]
-    fields = [f'"Action" set to "{ACTIONS[action]}"'] if action in ACTIONS else []
+    action = "unskip" if values.pop("undo", False) else command[1]
     store = setup.store.rstrip("/") if "://" in setup.store else Store(setup.store).url
-    implied = {"store": store, "line": setup.line, "undo": None}
-    for name, value in values.items():
-        if (name, value) not in implied.items():
-            fields.append(_filled_in("day" if name in ("days", "to_day") else name, value))
-    return "the line's DAG" + (f" with {' and '.join(fields)}" if fields else "")
-
-
-def _filled_in(name: str, value: str | None) -> str:
-    if name not in FIELDS[DAILY_DAG]:
-        return f"`{name}` set to {value or 'true'} in its Configuration JSON"
-    return f'"{title(name)}" ' + (f"set to {value}" if value else "on")
+    chosen = {
+        "day" if name in ("days", "to_day") else name: value
+        for name, value in values.items()
+        if (name, value) not in (("store", store), ("line", setup.line))
+    }
+    fields = [f'"Action" set to "{ACTIONS[action]}"'] if action in ACTIONS else []
+    for name in FIELDS[DAILY_DAG]:
+        if value := chosen.pop(name, None):
+            fields.append(f'"{title(name)}" ' + ("on" if value is True else f"set to {value}"))
+    form = f" with {' and '.join(fields)}" if fields else ""
+    conf = f" so that its Configuration JSON has `{json.dumps(chosen)}`" if chosen else ""
+    return f"the line's DAG{form}{conf}"
 
 
 class _Rewording(logging.Handler):

@@ -2,16 +2,11 @@
 
 from criteo_airflow.settings import DAILY_DAG, SNAPSHOT_DAG
 
-# The form has only what changes from run to run. A conf may carry the other settings too.
+# The form has only what changes from run to run, because Airflow cannot fold fields away. A conf
+# may carry the other settings too.
 FIELDS = {
-    SNAPSHOT_DAG: (
-        *("source", "schema", "store", "days", "max_rows_per_day", "max_bad_rows"),
-        *("train", "model", "epochs", "name"),
-    ),
-    DAILY_DAG: (
-        *("source", "schema", "store", "line", "day", "first_date", "max_bad_rows"),
-        *("accept_drift", "redo"),
-    ),
+    SNAPSHOT_DAG: ("source", "schema", "days", "max_rows_per_day", "model", "epochs", "name"),
+    DAILY_DAG: ("day", "source", "accept_drift", "redo"),
 }
 
 # What a triggered run of the daily DAG can do, by the values of `action` in its conf.

@@ -5,6 +5,7 @@ from collections import defaultdict
 import click
 
 from criteo_airflow.settings import DAILY_GROUPS, GROUPS, LAUNCH_GROUPS, NotifierSettings
+from criteo_airflow.settings.group import Group
 
 COMMANDS = {
     "Get a model": "demo run ui schema plan",
@@ -28,7 +29,7 @@ GOOGLE_CLOUD = (
 
 def _flag_sections() -> dict[str, list[str]]:
     """A setting belongs to the first section that has it."""
-    groups = {**DAILY_GROUPS, "Alerts": NotifierSettings, **GROUPS}
+    groups: dict[str, type[Group]] = {**DAILY_GROUPS, **GROUPS, "Alerts": NotifierSettings}
     first = ("Line", "Source", "Data set", "Training")
     titles = sorted(groups, key=lambda title: first.index(title) if title in first else len(first))
     google = GOOGLE_CLOUD.split()

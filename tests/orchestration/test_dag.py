@@ -102,7 +102,7 @@ def test_the_tasks_are_the_chain(parsed):
 
 def test_the_form_has_a_few_described_settings_and_no_reserved_one(parsed):
     fields = parsed["fields"]
-    assert 5 < len(fields) <= 10 and all(field["description"] for field in fields.values())
+    assert 5 < len(fields) <= 7 and all(field["description"] for field in fields.values())
     assert fields.keys() < Settings.model_fields.keys() - FOREIGN[SNAPSHOT_DAG] - RESERVED.keys()
 
 

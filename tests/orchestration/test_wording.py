@@ -1,5 +1,6 @@
 """What users read: the help, the end of a run, and messages in Airflow."""
 
+import json
 import logging
 import pkgutil
 
@@ -27,7 +28,7 @@ def help_of(*words):
 def test_every_command_is_in_one_group():
     modules = [each.name.replace("_", "-") for each in pkgutil.iter_modules(commands.__path__)]
     grouped = " ".join(COMMANDS.values()).split()
-    assert [name for name in modules if grouped.count(name) != 1] == []
+    assert sorted(grouped) == sorted(modules)
     assert all(f"\n  {name} " in help_of() for name in modules)
 
 
@@ -54,11 +55,11 @@ def test_a_run_ends_with_a_few_sentences(days, tmp_path, capsys):
 @pytest.mark.parametrize(
     ("written", "read"),
     [
-        ("Use fewer --days, or --no-train.", 'Use fewer "Days", or "Train" off.'),
-        ("To go on, pass --max-bad-rows 3.", 'To go on, set "Max bad rows" 3.'),
+        ("Use fewer --days (or --epochs).", 'Use fewer "Days" (or "Epochs").'),
+        ("To go on, pass --max-rows-per-day 3.", 'To go on, set "Max rows per day" 3.'),
         (
-            "Raise --min-count.",
-            "Raise `min_count`. You can change `min_count` in the DAG's settings file, or in a new "
+            "Use --no-train.",
+            "Use `train` off. You can change `train` in the DAG's settings file, or in a new "
             "run's Configuration JSON.",
         ),
         ("Give --role.", "Give `role`. You can change `role` in the DAG's settings file."),
@@ -83,9 +84,8 @@ def test_a_lines_commands_become_actions(tmp_path):
     assert "Add a skipped day" in for_airflow(line.command("skip", "--day", 4, "--undo"), own)
     accept = line.command("backfill", "--days", 4, "--accept-drift")
     assert for_airflow(accept, own) == 'the line\'s DAG with "Day" set to 4 and "Accept drift" on'
-    assert f'"Store" set to {line.store.url} and "Line" set to eu' in for_airflow(
-        accept, Setup(DAILY_DAG)
-    )
+    conf = json.dumps({"store": line.store.url, "line": "eu"})
+    assert for_airflow(accept, Setup(DAILY_DAG)).endswith(f"Configuration JSON has `{conf}`")
     backfill = 'Trigger → Backfill from 2026-03-02 to 2026-03-04 for "All Runs"'
     assert for_airflow(line.how_to_run(1, 3), own) == backfill
 
