@@ -8,7 +8,7 @@ from typing import Literal
 from airflow.sdk import BaseNotifier, Context, get_current_context
 
 from criteo_airflow.airflow.conf import Setup
-from criteo_airflow.airflow.rewording import for_airflow
+from criteo_airflow.airflow.wording import for_airflow
 from criteo_airflow.errors import CriteoError
 from criteo_airflow.settings.chain import NotifierSettings
 

@@ -5,7 +5,7 @@ from typing import Any
 from airflow.sdk import Param
 
 from criteo_airflow.airflow.conf import form_defaults
-from criteo_airflow.airflow.wording import ACTIONS, FIELDS, title
+from criteo_airflow.airflow.fields import ACTIONS, FIELDS, title
 from criteo_airflow.settings import DAILY_DAG, SNAPSHOT_DAG, Settings
 
 # Where the form needs other words than the flag.

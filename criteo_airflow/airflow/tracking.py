@@ -22,7 +22,7 @@ from airflow.sdk.exceptions import (
 from criteo_airflow.airflow.alerts import alert
 from criteo_airflow.airflow.conf import Setup, given_in, named, settings_of, trusted_plan
 from criteo_airflow.airflow.reporting import report_if_over
-from criteo_airflow.airflow.rewording import for_airflow, reworded_log
+from criteo_airflow.airflow.wording import for_airflow, reworded_log
 from criteo_airflow.errors import CriteoError, Drifted, NothingToDo
 from criteo_airflow.integrations.gcp.credentials import google_credentials
 from criteo_airflow.manifests.plan import Plan

@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from criteo_airflow.airflow.conf import Setup, given_in
-from criteo_airflow.airflow.rewording import IN_TERMINAL, for_airflow, reworded_log
+from criteo_airflow.airflow.wording import IN_TERMINAL, for_airflow, reworded_log
 from criteo_airflow.cli import commands
 from criteo_airflow.cli.main import main
 from criteo_airflow.cli.runs import show_run

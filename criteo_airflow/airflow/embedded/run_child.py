@@ -13,7 +13,7 @@ from criteo_airflow.airflow.conf import EXPLICIT
 from criteo_airflow.airflow.embedded.home import BUNDLE
 from criteo_airflow.airflow.embedded.messages import Message, Parent
 from criteo_airflow.airflow.embedded.run import backfill_settings
-from criteo_airflow.airflow.rewording import IN_TERMINAL
+from criteo_airflow.airflow.wording import IN_TERMINAL
 from criteo_airflow.errors import CriteoError, Discarded
 from criteo_airflow.manifests.runs import RunRecord, reason_for, run_id_of
 from criteo_airflow.process import kill_own_tree, tune_process
