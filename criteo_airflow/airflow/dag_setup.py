@@ -1,5 +1,6 @@
 """Completes a DAG file, or a copy of one under any id, schedule and default arguments."""
 
+import os
 from collections.abc import Callable
 from dataclasses import asdict
 from datetime import timedelta
@@ -18,6 +19,7 @@ from airflow.sdk import (
 from criteo_airflow.airflow.conf import Setup
 from criteo_airflow.airflow.form import trigger_form
 from criteo_airflow.airflow.tracking import FAILURE_CALLBACKS, RETRY_CALLBACKS, end_log
+from criteo_airflow.airflow.wording import IN_TERMINAL
 from criteo_airflow.errors import CriteoError
 from criteo_airflow.settings import DAILY_DAG, SNAPSHOT_DAG
 from criteo_airflow.settings.file import read_settings_file
@@ -50,7 +52,9 @@ def set_up(dag: DAG, settings: str | Path | None = None) -> None:
             "get. Put it in a settings file, and give that to `set_up`."
         )
     kind = DAILY_DAG if "wait_for_day" in dag.task_dict else SNAPSHOT_DAG
-    file = Path(dag.fileloc).parent / settings if settings else None
+    # A command that runs the DAG brings its own settings.
+    has_file = settings and IN_TERMINAL not in os.environ
+    file = Path(dag.fileloc).parent / str(settings) if has_file else None
     ours: list[Any] = list(filter(_is_ours, dag.topological_sort()))
     with settings_from(read_settings_file(file) if file else {}):
         dag.params.update(trigger_form(kind))

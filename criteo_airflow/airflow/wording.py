@@ -10,11 +10,11 @@ from contextlib import contextmanager
 
 from criteo_airflow.airflow.conf import Setup
 from criteo_airflow.airflow.fields import ACTIONS, FIELDS, title
-from criteo_airflow.settings import DAILY_DAG, RESERVED
+from criteo_airflow.settings import DAILY_DAG, FOREIGN, RESERVED
 from criteo_airflow.settings.group import all_names
 from criteo_airflow.storage.store import Store
 
-# A variable that is set where a command runs the DAG, so that its user reads the messages.
+# A variable that is set where a command runs the DAG, and its user reads the messages.
 IN_TERMINAL = "RUN_BY_CRITEO_COMMAND"
 
 PHRASES = {
@@ -43,7 +43,7 @@ def for_airflow(text: str, setup: Setup) -> str:
         typed = (found[1] or "").replace("-", "_")
         if (name := typed.removeprefix("no_")) not in all_names():
             return found[0]
-        if name not in FIELDS[setup.kind] and name not in hidden:
+        if name not in {*FIELDS[setup.kind], *FOREIGN[setup.kind], *hidden}:
             hidden.append(name)
         field = f'"{title(name)}"' if name in FIELDS[setup.kind] else f"`{name}`"
         return field if name == typed else f"{field} off"

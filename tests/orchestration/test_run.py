@@ -84,10 +84,11 @@ def test_after_ctrl_c_kill_and_damage_the_same_command_finishes(days, expected_r
     assert done.stderr.splitlines()[-2].startswith("output_sensor:")  # and nothing of idle steps
 
 
-def test_two_runs_at_once_both_end_right(days, expected_rows, tmp_path):
-    command = ["run", "--source", days, "--store", tmp_path, "--no-train"]
+def test_two_runs_at_once_by_flags_and_by_a_file_both_end_right(days, expected_rows, tmp_path):
+    (file := tmp_path / "settings.yaml").write_text(f"source: {days}\nstore: out\ntrain: no")
+    ways = ["--source", days, "--store", tmp_path / "out", "--no-train"], ["--settings", file]
     with ThreadPoolExecutor() as pool:
-        first, second = pool.map(lambda _: criteo_json(*command), range(2))
+        first, second = pool.map(lambda flags: criteo_json("run", *flags), ways)
     assert first.pop("run") != second.pop("run")
     assert first == second and rows_of(first) == expected_rows and "auc" not in first
 

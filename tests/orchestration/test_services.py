@@ -252,6 +252,16 @@ def test_the_form_is_short_and_plain(airflow, folder, tab, dag_id):
     expect(form.locator("#element_source")).to_have_value(source)
 
 
+def test_each_copys_report_tab_shows_its_own_line(airflow, folder, tab, scheduled):
+    for name, store in (("eu", folder / "eu"), ("us", folder / "store")):
+        run = scheduled[0][name]
+        tab.goto(f"{airflow.url}/dags/{run.dag_id}/runs/{run.id}")
+        tab.get_by_role("link", name="Report", exact=True).click()
+        page = tab.frame_locator("iframe").locator("body")
+        for text in ("Succeeded", str(store), f"{name}-logs"):
+            expect(page).to_contain_text(text)
+
+
 def test_typed_text_is_tidied_and_a_failed_log_ends_with_the_reason(airflow, tab, tmp_path):
     for day in range(2):
         (tmp_path / f"day_{day}").write_text("1" + "\t" * 39 + f"\n{day + 1}" + "\t" * 39 + "\n")

@@ -45,7 +45,7 @@ class Runs:
 
         initdb()
         options, self.conf = self.conf, self.conf | {EXPLICIT: True}
-        self.dag = DagBag(BUNDLE / "dags" / f"{self.dag_id}.py").dags[self.dag_id]
+        (self.dag,) = DagBag(BUNDLE / "dags" / f"{self.dag_id}.py").dags.values()
         for task in self.dag.tasks:
             task.on_failure_callback = [*task.on_failure_callback, self._note_failure]
         self.dag.roots[0].on_execute_callback = [self._note_id]

@@ -46,8 +46,7 @@ def command(out: Path, without_tensorflow: bool) -> Result:
         shutil.copytree(PACKAGE, out / name / "criteo_airflow", ignore=LEFT_OUT)
         # It goes in the package, so that the upload does not replace the environment's own.
         (out / name / "criteo_airflow/.airflowignore").write_text("*\n")
-        for file in (BUNDLE / name).glob("*.py"):
-            shutil.copy(file, out / name)
+        shutil.copytree(BUNDLE / name, out / name, ignore=LEFT_OUT, dirs_exist_ok=True)
     lines = _requirements(MODEL_PACKAGES if without_tensorflow else set())
     (out / "requirements.txt").write_text("".join(f"{line}\n" for line in lines))
     return {
