@@ -6,7 +6,7 @@ COMPILE = $(UV) pip compile --quiet --no-header --no-annotate --python-version 3
 # The demo has a smaller environment of its own, unless the full one is there already.
 DEMO_ENV := $(if $(wildcard .venv/.installed),.venv,.venv-demo)
 PYTEST := $(BIN)/pytest --numprocesses 2
-BENCHMARKS := preprocessing schema guide engines history reading torchrec_files training negatives daily serving survey waiting buckets estimates
+BENCHMARKS := preprocessing schema guide engines history reading torchrec_files training negatives comparing daily serving survey waiting buckets estimates
 
 .PHONY: install demo test test-quick lint bench lock docs
 

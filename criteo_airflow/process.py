@@ -10,6 +10,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -146,3 +147,9 @@ def as_if_absent(*modules: str) -> Iterator[None]:
     finally:
         for name in hidden:
             del sys.modules[name]
+
+
+def import_tensorflow() -> Any:
+    """Without the optional parts that take half of its time, and that a SavedModel does not use."""
+    with as_if_absent("keras", "tf_keras", "h5py", "pandas", "scipy"):
+        return import_module("tensorflow")

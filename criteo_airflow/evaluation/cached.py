@@ -75,7 +75,8 @@ def _once(chosen: ChosenModel, make: Callable[[], Result], *rows: Any) -> Result
         return make()
     key = EvaluationManifest.key_for(model, *rows)
     if manifest := EvaluationManifest.find_intact(store, key):
-        log.info("evaluate: evaluation %s is in the store already", key)
+        if rows:
+            log.info("evaluate: evaluation %s is in the store already", key)
         return evaluations.read(store, manifest), manifest.breakdown
     evaluated, breakdown = make()
     try:

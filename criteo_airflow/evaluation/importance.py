@@ -3,16 +3,17 @@
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from criteo_airflow import progress
 from criteo_airflow.manifests.evaluation import Importance
 from criteo_airflow.schema import Schema
 from criteo_airflow.serving.scorer import BATCH_SIZE, Inputs, Scorer
-from criteo_airflow.training.differences import Evaluated, difference, evaluate
+from criteo_airflow.training.differences import difference, evaluate
 from criteo_airflow.training.metrics import Floats
 
-SAMPLE_ROWS = 100_000
-SAMPLE_CELLS = 10_000_000  # wide rows have a smaller sample
+SAMPLE_ROWS = 50_000
+SAMPLE_CELLS = 5_000_000  # wide rows have a smaller sample
 
 # The columns of each of the model's inputs that hold a feature.
 Places = dict[str, slice]
@@ -43,21 +44,32 @@ class Sample:
     def importance(self) -> Importance:
         inputs, schema, found = self._rows(), self._scorer.schema, {}
         labels, _ = inputs.pop("labels"), inputs.pop("draws")
-        with progress.measure("importance", (1 + len(schema.features)) * len(labels)):
-            intact = self._evaluate(labels, inputs)
+        scores = self._scores(inputs, np.arange(len(labels)))
+        intact = evaluate([(labels, scores)])
+        with progress.measure("importance", len(schema.features) * len(labels)):
             for name, places in _places(schema):
-                order, shuffled = self._random.permutation(len(labels)), dict(inputs)
-                for each, columns in places.items():
-                    shuffled[each] = inputs[each].copy()
-                    shuffled[each][:, columns] = inputs[each][order, columns]
-                found[name] = difference(intact, self._evaluate(labels, shuffled))
+                found[name] = difference(
+                    intact, evaluate([(labels, self._shuffled(inputs, places, scores))])
+                )
+                progress.advance(len(labels))
         return Importance(rows=len(labels), features=found)
 
-    def _evaluate(self, labels: Floats, inputs: Inputs) -> Evaluated:
-        starts = range(0, len(labels), BATCH_SIZE)
-        scores = self._scorer.predict([_picked(inputs, slice(n, n + BATCH_SIZE)) for n in starts])
-        progress.advance(len(labels))
-        return evaluate([(labels, scores)])
+    def _shuffled(self, inputs: Inputs, places: Places, scores: Floats) -> Floats:
+        """Only the rows that get another value are scored again."""
+        order, shuffled = self._random.permutation(len(scores)), dict(inputs)
+        has_changed = np.zeros(len(scores), bool)
+        for name, columns in places.items():
+            own = inputs[name][:, columns]
+            shuffled[name] = inputs[name].copy()
+            shuffled[name][:, columns] = others = own[order]
+            has_changed |= (others != own).any(axis=1)
+        scores = scores.copy()
+        scores[has_changed] = self._scores(shuffled, np.flatnonzero(has_changed))
+        return scores
+
+    def _scores(self, inputs: Inputs, rows: NDArray[np.intp]) -> Floats:
+        starts = range(0, len(rows), BATCH_SIZE)
+        return self._scorer.predict([_picked(inputs, rows[n : n + BATCH_SIZE]) for n in starts])
 
 
 def _places(schema: Schema) -> Iterator[tuple[str, Places]]:
@@ -75,5 +87,5 @@ def _joined(parts: list[Inputs]) -> Inputs:
     return {name: np.concatenate([each[name] for each in parts]) for name in parts[0]}
 
 
-def _picked(inputs: Inputs, rows: np.ndarray | slice) -> Inputs:
+def _picked(inputs: Inputs, rows: NDArray[np.intp]) -> Inputs:
     return {name: values[rows] for name, values in inputs.items()}

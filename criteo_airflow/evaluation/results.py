@@ -12,7 +12,8 @@ from criteo_airflow.training.differences import LABELS, auc_of, difference, sent
 def evaluate(chosen: ChosenModel, path: str, by: str | None, importance: bool) -> dict[str, Any]:
     evaluated, breakdown = on_raw_rows(chosen, path, by, importance)
     metrics = evaluated.metrics
-    result = _figures(metrics) | {"auc_interval": _interval(auc_of(evaluated))} | metrics.scalars()
+    result = metrics.model_dump(include={"rows", "clicks", "auc"})
+    result |= {"auc_interval": _interval(auc_of(evaluated))} | metrics.scalars()
     if by:
         segments = [{"value": x.value, **_figures(x.metrics)} for x in breakdown.segments]
         result |= {"by": by, "segments": segments}

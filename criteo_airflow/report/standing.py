@@ -44,7 +44,9 @@ def scores_of(data: ReportData) -> list[Score]:
     if model.key not in keys:
         return scores
     own = data.read(evaluations.stored, model)
-    previous = data.models[: keys.index(model.key)][-1:]
+    sweep = data.run.result.get("sweep", []) if data.run else []
+    tried = {each["model_key"] for combination in sweep for each in combination["models"]}
+    previous = [row for row in data.models[: keys.index(model.key)] if row["key"] not in tried][-1:]
     logistic = [row for row in data.models if row["model"] == "logistic"]
     if own and not any(row["key"] == model.key for row in logistic):
         # The strongest one, so that a badly tuned baseline flatters no model.

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from criteo_airflow.errors import CriteoError
+from criteo_airflow.process import import_tensorflow
 from criteo_airflow.readers.custom.hashing import items_of
 from criteo_airflow.readers.custom.rows import Rows
 from criteo_airflow.readers.rows import read_rows
@@ -51,8 +52,7 @@ class Scorer:
                 self._load(str(folder), model_dir)
 
     def _load(self, folder: str, name: str) -> None:
-        import tensorflow as tf  # takes seconds, which a wrong address should not cost
-
+        tf = import_tensorflow()  # takes seconds, which a wrong address should not cost
         logging.getLogger("absl").setLevel(logging.ERROR)  # it warns that gradients were not saved
         # TensorFlow takes the weights' path as a glob and as a name, so no escape suits both.
         is_glob = re.search(r"[*?[\\]", folder)

@@ -10,6 +10,7 @@ from criteo_airflow import progress
 from criteo_airflow.manifests.dataset import DatasetManifest, SplitName
 from criteo_airflow.manifests.model import Comparison, EarlierModels, Metrics, ModelManifest
 from criteo_airflow.schema import Batch
+from criteo_airflow.settings.data import DENSE_SHIFTS
 from criteo_airflow.stages.values.files import read_hashes
 from criteo_airflow.stages.values.lookup import ValueLookup
 from criteo_airflow.stages.vocab.files import read_tokens
@@ -125,6 +126,6 @@ def evaluate_split(
     with progress.measure("evaluate", dataset.split(split).rows):
         evaluated = evaluate(ahead(scored()), click_rate(dataset))
     for each, digest in digests.items():
-        name = f"{each.name} as {each.type}, {each.transform}, {dataset.recipe}"
+        name = f"{each.name} as {each.type}, {each.transform}, {DENSE_SHIFTS[dataset.recipe]}"
         evaluated.checksums[name] = digest.hexdigest()
     return evaluated

@@ -6,7 +6,6 @@ import uuid
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,7 +13,7 @@ import numpy as np
 
 from criteo_airflow.manifests.dataset import DatasetManifest, SplitName
 from criteo_airflow.manifests.model import Job, Metrics, ModelManifest
-from criteo_airflow.process import as_if_absent
+from criteo_airflow.process import import_tensorflow
 from criteo_airflow.schema import Batch
 from criteo_airflow.scratch import scratch_folder
 from criteo_airflow.settings.data import DENSE_SHIFTS
@@ -79,12 +78,12 @@ def _attempt(store: Store, job: Job, fit: Fit, threads: int) -> tuple[ModelManif
     with ThreadPoolExecutor(2) as background:
         # TensorFlow takes seconds to import, on one core. On a CPU only the export needs it.
         can_overlap = is_own and threads > 1 and not gpus()
-        importing = background.submit(_import_tensorflow) if can_overlap else None
+        importing = background.submit(import_tensorflow) if can_overlap else None
         fitted = fit(store, job, dataset, folder, threads)
         finishing = background.submit(fitted.finish)
         tested, state = evaluate(store, dataset, fitted), fitted.state
         validation = dataset.validation and evaluate(store, dataset, fitted, "validation").metrics
-        importing.result() if importing else _import_tensorflow()
+        importing.result() if importing else import_tensorflow()
         evaluated = time.monotonic()
     checkpoint_seconds = fitted.checkpoint_seconds + time.monotonic() - evaluated
     from criteo_airflow.training.export import export
@@ -126,11 +125,6 @@ def _attempt(store: Store, job: Job, fit: Fit, threads: int) -> tuple[ModelManif
         files=files,
     )
     return manifest, tested
-
-
-def _import_tensorflow() -> None:
-    with as_if_absent("keras", "tf_keras", "h5py", "pandas", "scipy"):
-        import_module("tensorflow")
 
 
 def _history_lookups(store: Store, dataset: DatasetManifest) -> list["HistoryLookup"]:

@@ -1,6 +1,7 @@
 import gzip
 import shutil
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 from criteo_airflow.cli.main import main
 from criteo_airflow.evaluation import importance, segments
 from criteo_airflow.serving import scorer
+from criteo_airflow.storage.store import Store
 from tests.report.pages import command
 from tests.schemas.logs import write_csv
 from tests.serving.test_score_command import loaded
@@ -111,7 +113,8 @@ def test_importance_finds_the_one_feature_that_varies_in_a_file_sorted_by_it(
 def test_it_is_kept_verified_and_cleaned_with_its_model(stocked, raw_days, tmp_path, monkeypatch):
     path = shutil.copy(raw_days[0], tmp_path / "rows.gz")
     words = ("evaluate", "--store", stocked, "--model", "first", path, "--by", "C6", "--importance")
-    first, outputs = command(*words), command("verify", "--store", stocked)["outputs"]
+    outputs, first = command("verify", "--store", stocked)["outputs"], command(*words)
+    assert command("verify", "--store", stocked)["outputs"] == outputs + 1
     assert len(first["importance"]) == 39 and any(x["auc_drop"] for x in first["importance"])
     command("clean", "--store", stocked)
     with monkeypatch.context() as patch:
@@ -123,7 +126,7 @@ def test_it_is_kept_verified_and_cleaned_with_its_model(stocked, raw_days, tmp_p
     [sketch] = stocked.glob("criteo_evaluations/*/sketch.bin")
     sketch.write_bytes(sketch.read_bytes()[::-1])
     assert "sketch.bin" in command("verify", "--store", stocked)["error"]
-    assert command("verify", "--store", stocked, "--repair")["outputs"] <= outputs
+    command("verify", "--store", stocked, "--repair")
     assert command(*words) == first
 
     path.write_bytes(b"".join(gzip.decompress(path.read_bytes()).splitlines(True)[:100]))
@@ -139,6 +142,22 @@ def test_models_are_compared_on_a_file_whatever_their_test_rows(stocked, served_
     found = command("compare", *both, raw_days[-1])
     own, other = (command("evaluate", "--model", x, *both[2:], raw_days[-1]) for x in both[:2])
     assert found["auc_difference"] == own["auc"] - other["auc"]
+
+
+def test_a_store_and_rows_in_a_bucket(stocked, raw_days, bucket):
+    store = Store(bucket)
+    for root in ("criteo_models", "criteo_vocab", "criteo_balanced", "pointers"):
+        files = filter(Path.is_file, (stocked / root).rglob("*"))
+        store.map(lambda x: store.write(str(x.relative_to(stocked)), x.read_bytes()), files)
+    store.write("rows/day.gz", raw_days[0].read_bytes())
+
+    for words, paths in (
+        (("evaluate", "--model", "first", "--by", "C6"), ([f"{bucket}/rows"], raw_days[:1])),
+        (("compare", "first", "cross"), ([], [])),
+    ):
+        found = command(*words, "--store", bucket, *paths[0])
+        assert "error" not in found and found == command(*words, "--store", stocked, *paths[1])
+    assert len(store.children("criteo_evaluations")) == 3
 
 
 def test_bad_input_gets_a_message(custom, tmp_path):

@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
+from itertools import combinations
 
 import pytest
 from click.testing import CliRunner
@@ -34,18 +35,24 @@ def test_on_a_real_week_the_models_tie_and_a_small_vocabulary_loses(tmp_path):
     store = tmp_path / "store"
     preprocess = ("preprocess", "--source", real_data("kaggle_week"), "--store", store)
     command(*preprocess)
-    models = {name: named_model(store, name, model=name) for name in ("dlrm", "dcn_v2")}
-    tie = command("compare", "dlrm", "dcn_v2", "--store", store)
-    assert tie["auc_difference"] == models["dlrm"].metrics.auc - models["dcn_v2"].metrics.auc
-    assert tie["auc_interval"][0] < 0 < tie["auc_interval"][1]
-    assert tie["verdict"].startswith("dlrm cannot be told apart from dcn_v2")
+    models = {name: named_model(store, name, name) for name in ("logistic", "dlrm", "dcn_v2")}
+    for a, b in combinations(models, 2):
+        tie = command("compare", a, b, "--store", store)
+        assert tie["auc_difference"] == models[a].metrics.auc - models[b].metrics.auc
+        assert tie["auc_interval"][0] < 0 < tie["auc_interval"][1]
+        assert tie["verdict"].startswith(f"{a} cannot be told apart from {b}")
+    verdict = report(store).result["verdict"]
+    assert "The model cannot be told apart from the previous one" in verdict
+    assert "It cannot be told apart from the logistic baseline" in verdict
 
     command(*preprocess, "--max-vocab-size", 20, "--format", "parquet", "--clean")
     named_model(store, "small")
     shutil.rmtree(store / "criteo_balanced")
     loss = command("compare", "small", "dcn_v2", "--store", store)
     assert loss["auc_interval"][1] < 0 and loss["verdict"].startswith("small is worse than dcn_v2")
-    assert "The model is worse than the previous one" in report(store).result["verdict"]
+    verdict = report(store).result["verdict"]
+    assert "The model is worse than the previous one" in verdict
+    assert "It is worse than the logistic baseline" in verdict
 
 
 def rows_of(source, store, *flags):
