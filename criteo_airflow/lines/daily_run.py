@@ -5,6 +5,7 @@ import logging
 from criteo_airflow.errors import CriteoError, NothingToDo
 from criteo_airflow.lines import order, promotion
 from criteo_airflow.lines.availability import require_wanted
+from criteo_airflow.lines.changes import accept_changes
 from criteo_airflow.lines.line import Line
 from criteo_airflow.manifests.line import DayLease, LineDay
 from criteo_airflow.manifests.model import EarlierModels
@@ -30,6 +31,9 @@ def _may_stay(line: Line, settings: LineSettings, day: Day) -> bool:
 
 
 def plan_parsing(line: Line, settings: Settings, day: Day) -> Plan:
+    if settings.accept_changes and not settings.redo:
+        line = accept_changes(line, [day])
+        require_wanted(line, day.number)
     # An earlier day that is running may yet make this one stale.
     if not order.earlier_days_running(line, day.number) and is_unchanged(line, settings, day):
         raise _unchanged(line, day)
@@ -59,6 +63,8 @@ def begin(line: Line, settings: Settings, day: Day) -> tuple[Plan, LineDay]:
     require_wanted(line, number)
     if line.next_day < number:
         raise order.out_of_order(line, number)
+    if is_unchanged(line, settings, day):
+        raise _unchanged(line, day)
     rows = ParsedRows(line.store, spans_of(line.store, day), settings.max_vocab_size)
     known = line.days.get(number)
     same = known if known and rows.are_those_of(known) else None
@@ -70,13 +76,13 @@ def begin(line: Line, settings: Settings, day: Day) -> tuple[Plan, LineDay]:
         raise _unchanged(line, day)
 
     earlier = line.before(number)
-    current = same if number in line.current else None
+    # A day that was kept cannot be made again as it was.
+    current = same if same and number in line.current and not same.kept else None
     # Unless a new model is asked for, this only rebuilds what was lost. No later day goes stale.
     rebuilt = None if settings.redo and settings.train else current
     models = _earlier_models(line, number, rebuilt)
     if not _can_follow(line, earlier, models.previous):
         raise _needs_lost_days(line, earlier, number)
-    vocabulary = earlier[-1].vocabulary if earlier else None
     figures = figures_of(
         line.store, rows.spans, settings.row_schema, earlier[-1] if earlier else None
     )
@@ -93,7 +99,7 @@ def begin(line: Line, settings: Settings, day: Day) -> tuple[Plan, LineDay]:
         log.warning("The rows of %s have changed, so it is redone.", line.title(number))
 
     held_out = current.held_out if current else "spread"
-    keys = [(each.number, each.key) for each in earlier]
+    vocabulary, keys = line.vocabulary_after(earlier), line.history_days(earlier)
     plan = plan_day(settings, day, vocabulary, keys, held_out=held_out)
     return plan, LineDay(
         number=number,
@@ -101,7 +107,7 @@ def begin(line: Line, settings: Settings, day: Day) -> tuple[Plan, LineDay]:
         key=day.key,
         source_key=day.key,
         fingerprint=rows.fingerprint,
-        follows=earlier[-1].identity if earlier else None,
+        follows=line.identity_after(earlier),
         figures=figures,
         drift=drift,
         vocabulary=plan.vocabulary.key,
@@ -129,15 +135,25 @@ def _last_accepted(line: Line, days: list[LineDay]) -> str | None:
 
 def _can_follow(line: Line, days: list[LineDay], model: str | None) -> bool:
     """Whether the vocabulary and the model that the next day starts from are still there."""
-    has_vocabulary = not days or line.has_vocabulary(days[-1].vocabulary)
+    vocabulary = line.vocabulary_after(days)
+    has_vocabulary = vocabulary is None or line.has_vocabulary(vocabulary)
     return has_vocabulary and (model is None or line.can_load(model))
 
 
 def _needs_lost_days(line: Line, earlier: list[LineDay], number: int) -> CriteoError:
-    kept = list(earlier)
-    lost = kept.pop()
-    while not _can_follow(line, kept, _last_accepted(line, kept)):
-        lost = kept.pop()
+    usable = (
+        n
+        for n in reversed(range(len(earlier)))
+        if _can_follow(line, earlier[:n], _last_accepted(line, earlier[:n]))
+    )
+    if (count := next(usable, None)) is None:
+        assert line.fixed.snapshot
+        return CriteoError(
+            f"{line.title(number).capitalize()} needs model {line.fixed.snapshot.name!r}, which "
+            f"line {line.name} was started from, and the store has lost it or its vocabulary. Make "
+            "it again with the same `criteo run`, or start a new line with --line."
+        )
+    lost = earlier[count]
     why = "--keep-days has removed" if lost.expired else "the store has lost"
     return CriteoError(
         f"{line.title(number).capitalize()} needs a model or vocabulary that {why}, from day "

@@ -1,7 +1,7 @@
 """A line as the store has it now. Order and staleness follow from its records alone."""
 
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date, timedelta
 from functools import cached_property
@@ -13,7 +13,7 @@ from criteo_airflow.manifests.dataset import DatasetManifest
 from criteo_airflow.manifests.line import DayLease, FixedSettings, LineDay, Rollback, Serving, Skip
 from criteo_airflow.manifests.model import ModelManifest
 from criteo_airflow.manifests.vocabulary import VocabularyManifest
-from criteo_airflow.settings.daily import DayName
+from criteo_airflow.settings.days import DayName, number_of
 from criteo_airflow.storage import leases
 from criteo_airflow.storage.records import Versioned
 from criteo_airflow.storage.store import Store
@@ -119,7 +119,7 @@ class Line:
     def current(self) -> dict[int, LineDay]:
         """The days from the first on that each build on the one before, as it is now."""
         current: dict[int, LineDay] = {}
-        number, identity = self._unskipped_from(self.fixed.first_day), None
+        number, identity = self._unskipped_from(self.fixed.first_day), self.identity_after([])
         while (day := self.days.get(number)) and day.follows == identity:
             current[number] = day
             number, identity = self._unskipped_from(number + 1), day.identity
@@ -140,6 +140,21 @@ class Line:
 
     def before(self, number: int) -> list[LineDay]:
         return [day for day in self.current.values() if day.number < number]
+
+    def identity_after(self, days: list[LineDay]) -> str | None:
+        """What the day after these builds on."""
+        snapshot = self.fixed.snapshot
+        return days[-1].identity if days else snapshot.served.model if snapshot else None
+
+    def vocabulary_after(self, days: list[LineDay]) -> str | None:
+        """The vocabulary that the day after these extends."""
+        last = days[-1] if days else self.fixed.snapshot
+        return last.vocabulary if last else None
+
+    def history_days(self, days: Sequence[LineDay]) -> list[tuple[int, str]]:
+        """The numbers and keys of these days, after those that a snapshot has counted."""
+        counted = self.fixed.snapshot.history_days if self.fixed.snapshot else []
+        return [*counted, *((day.number, day.key) for day in days)]
 
     def list_outputs(self) -> None:
         """Before asking about every day: a bucket lists a thousand files in one request."""
@@ -201,9 +216,18 @@ class Line:
         days = f"Day {stale[0]} is" if len(stale) == 1 else f"Days {stale[0]}-{stale[-1]} are"
         return (
             f"{days} stale in line {self.name}, because an earlier day has changed. To redo "
-            f"what is stale, run {self.how_to_run(self.next_day, stale[-1])}."
+            f"what is stale, run {self.how_to_run(self.next_day, stale[-1])}. To keep it as it is "
+            f"and go on, run {self.command('backfill', '--accept-changes')}."
         )
 
 
-def number_of(day: DayName, first_date: date) -> int:
-    return day if isinstance(day, int) else (date.fromisoformat(day) - first_date).days
+def with_ids_of_last(days: list[LineDay]) -> Iterator[LineDay]:
+    """Latest first, the days whose ids the last one has too.
+
+    That is all of them, except those that were redone after a later day that was kept.
+    """
+    kept_since = None
+    for day in reversed(days):
+        if kept_since is None or day.finished <= kept_since:
+            yield day
+            kept_since = day.finished if day.kept else kept_since

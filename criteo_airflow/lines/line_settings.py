@@ -5,18 +5,20 @@ from contextlib import suppress
 from typing import Any
 
 from criteo_airflow.errors import CriteoError
-from criteo_airflow.lines.line import FEW_RECORDS, Line, number_of
+from criteo_airflow.lines.line import FEW_RECORDS, Line
 from criteo_airflow.lines.schemas import schema_file_of, with_schema_of
+from criteo_airflow.lines.snapshots import NamedSnapshot, shape_of
 from criteo_airflow.lines.source import Source
 from criteo_airflow.manifests.line import PINNED, FixedSettings
 from criteo_airflow.manifests.model import ModelManifest
 from criteo_airflow.settings import Settings
 from criteo_airflow.settings.data import DEFAULT_MIN_COUNT, GENERATED, TERABYTE
-from criteo_airflow.settings.group import flag, variable
+from criteo_airflow.settings.days import number_of
+from criteo_airflow.settings.group import as_typed, variable
 from criteo_airflow.sources.layouts import CRITEO_FIRST_DATE
 from criteo_airflow.sources.schemas import with_schema
+from criteo_airflow.storage import pointers
 from criteo_airflow.storage.store import Store
-from criteo_airflow.training.definition import definition_of
 from criteo_airflow.urls import without_secrets
 
 
@@ -86,7 +88,11 @@ def _filled_in_from(line: Line | None, settings: Settings) -> Settings:
             f"runs'. To try a line on made-up rows, give the source '{GENERATED}'."
         )
     fixed = line.fixed
+    if settings.from_model:  # which brings the other settings
+        return settings.model_copy(update={"source": fixed.source})
     values = fixed.pinned | {"source": fixed.source}
+    if fixed.snapshot:
+        values["from_model"] = fixed.snapshot.name
     if settings.first_date in (None, fixed.first_date):
         values |= {"first_date": fixed.first_date, "first_day": fixed.first_day}
     return settings.model_copy(
@@ -140,12 +146,17 @@ def settings_in(line: Line, settings: Settings) -> Settings:
 
 
 def _new_settings(settings: Settings) -> FixedSettings | None:
-    schema_file, settings = schema_file_of(settings), with_schema(settings)
-    source = Source(settings, settings.first_date)
+    schema_file, first_date = schema_file_of(settings), settings.first_date
+    named = NamedSnapshot(Store.of(settings), settings.from_model) if settings.from_model else None
+    if named:
+        settings, first_date = named.settings_for(settings), first_date or named.first_date
+    settings = with_schema(settings)
+    source = Source(settings, first_date)
     if not source.numbers:
         return None
-    first_date = settings.first_date or source.first_date or CRITEO_FIRST_DATE
-    first_day = min(source.numbers)
+    learned = named.last_day(first_date, source.first_date) if named else None
+    first_date = first_date or source.first_date or CRITEO_FIRST_DATE
+    first_day = min(source.numbers) if learned is None else max(learned + 1, 0)
     if settings.first_day is not None:
         first_day = number_of(settings.first_day, first_date)
     if first_day < 0:
@@ -158,6 +169,7 @@ def _new_settings(settings: Settings) -> FixedSettings | None:
         first_day=first_day,
         pinned=_pinned(settings),
         schema_file=schema_file,
+        snapshot=named.record(learned, first_day) if named else None,
     )
 
 
@@ -172,6 +184,14 @@ def _address(source: str) -> str:
     return Store(source).url
 
 
+def _names_own_snapshot(line: Line, name: str) -> bool:
+    """Later runs may still give the name, also once it has moved to a newer model."""
+    if (snapshot := line.fixed.snapshot) is None:
+        return False
+    key = snapshot.served.model
+    return name in (snapshot.name, key) or pointers.follow(line.store, ModelManifest, name) == key
+
+
 def _refuse_changes(line: Line, settings: Settings) -> None:
     fixed = line.fixed
     has = fixed.pinned | {"first_date": fixed.first_date, "first_day": fixed.first_day}
@@ -182,20 +202,15 @@ def _refuse_changes(line: Line, settings: Settings) -> None:
         has["source"], wants["source"] = fixed.source, _address(settings.source)
     last = line.days[max(line.days)].model
     if model := last and ModelManifest.find(line.store, last):
-        has["model"], wants["model"] = model.hyperparameters.model.name, settings.model
-        if not definition_of(model.hyperparameters.model.name).fixed_sizes:
-            has["embedding_dim"] = model.hyperparameters.model.embedding_dim
-            wants["embedding_dim"] = settings.embedding_dim
+        has |= shape_of(model)
+        wants |= settings.model_dump(include=set(shape_of(model)))
+    if settings.from_model and not _names_own_snapshot(line, settings.from_model):
+        has["from_model"] = fixed.snapshot.name if fixed.snapshot else None
+        wants["from_model"] = settings.from_model
     for name, wanted in wants.items():
         if name in settings.model_fields_set and wanted != has[name]:
             raise CriteoError(
-                f"Line {line.name} was started with {_as_typed(name, has[name])}, so it cannot go "
-                f"on with {_as_typed(name, wanted)}. Leave that out, or start a new line with "
+                f"Line {line.name} was started with {as_typed(name, has[name])}, so it cannot go "
+                f"on with {as_typed(name, wanted)}. Leave that out, or start a new line with "
                 "--line."
             )
-
-
-def _as_typed(name: str, value: object) -> str:
-    if isinstance(value, bool):
-        return flag(name if value else f"no_{name}")
-    return f"no {flag(name)}" if value is None else f"{flag(name)} {value}"

@@ -3,6 +3,7 @@
 from datetime import datetime, timedelta
 
 from criteo_airflow.errors import CriteoError
+from criteo_airflow.lines.changes import fingerprints_at_source
 from criteo_airflow.lines.line import Line
 from criteo_airflow.manifests.line import DayLease, Skip, now
 from criteo_airflow.manifests.runs import RunRecord
@@ -39,11 +40,14 @@ def out_of_order(line: Line, number: int) -> CriteoError:
         state = f"has failed in {run.failure.name}"
     else:
         state = "is stale" if lacking in line.stale else "has not started"
-    start_here = f" To start the line later, pass --first-day {number}." * (not line.days)
+    also = f" To start the line later, pass --first-day {number}." * (not line.days)
+    if line.stale:
+        accept = line.command("backfill", "--accept-changes")
+        also = f" To keep the finished days as they are and go on, run {accept}."
     return CriteoError(
         f"{line.title(number).capitalize()} builds on {line.title(lacking)}, which {state}. Run "
         f"the days forwards: {line.how_to_run(lacking, number)}. If day {lacking} will never "
-        f"come, run {line.command('skip', '--day', lacking)}.{start_here}"
+        f"come, run {line.command('skip', '--day', lacking)}.{also}"
     )
 
 
@@ -53,8 +57,9 @@ def skip(line: Line, number: int, reason: str) -> None:
             f"Line {line.name} starts on {line.title(line.fixed.first_day)}, so it has no "
             f"{line.date_of(number)} to skip."
         )
+    fingerprint = fingerprints_at_source(line, [number]).get(number)
     with line.locked():
-        line.put(number, Skip(reason=reason))
+        line.put(number, Skip(reason=reason, fingerprint=fingerprint))
         line.drop(number, DayLease)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from criteo_airflow.errors import CriteoError
-from criteo_airflow.lines.line import Line
+from criteo_airflow.lines.line import Line, with_ids_of_last
 from criteo_airflow.lines.objections import objections, what_was_checked
 from criteo_airflow.manifests.choice import ChosenModel, model_named
 from criteo_airflow.manifests.line import LineDay, Rollback, Served, Serving
@@ -29,8 +29,14 @@ class Accepted(NamedTuple):
 
 
 def _is_recorded(line: Line, served: Served) -> bool:
-    day = line.days.get(served.day)
-    return bool(day and ModelManifest.folder_of(served.model) in (*day.bulk, *day.replaced))
+    if day := line.days.get(served.day):
+        return ModelManifest.folder_of(served.model) in (*day.bulk, *day.replaced)
+    return served in _at_start(line)
+
+
+def _at_start(line: Line) -> list[Served]:
+    """The model of the snapshot that the line was started from, if any."""
+    return [line.fixed.snapshot.served] if line.fixed.snapshot else []
 
 
 def _history(line: Line) -> list[Served]:
@@ -77,7 +83,7 @@ def _save(line: Line, history: list[Served], rolled_back: Iterable[str], *new: R
 def last_accepted(line: Line, days: list[LineDay]) -> Accepted | None:
     """The last model of these days that was neither refused nor rolled back."""
     served, ever_served = now_serving(line), {each.model for each in _history(line)}
-    for day in reversed(days):
+    for day in with_ids_of_last(days):
         # A redo with other settings leaves two models of a day. With another vocabulary, the
         # serving one has learned from rows that the line no longer has, and has other ids.
         is_of_day = served and served.day == day.number
@@ -86,7 +92,7 @@ def last_accepted(line: Line, days: list[LineDay]) -> Accepted | None:
         is_accepted = not day.refused or day.model in ever_served
         if day.model and is_accepted and day.model not in line.rolled_back:
             return Accepted(day.number, day.model)
-    return None
+    return next((Accepted(each.day, each.model) for each in _at_start(line)), None)
 
 
 def _vocabulary_of(line: Line, model: str) -> str:
@@ -101,10 +107,10 @@ def model_to_beat(line: Line, number: int, previous: str | None) -> str | None:
 
 def decide(line: Line, number: int, model: ModelManifest, margin: float) -> Decision:
     """Moves the pointer or leaves it. The line must be locked."""
-    decision, history = _judge(line, number, model, margin), _history(line)
+    decision, history = _judge(line, number, model, margin), _history(line) or _at_start(line)
     if decision.is_promoted:
         _save(line, [*history, _served(number, model)], line.rolled_back)
-    elif line.serving and not _is_recorded(line, line.serving.current):
+    elif history[-1:] != ([line.serving.current] if line.serving else []):
         _save(line, history, line.rolled_back)
     return decision
 
@@ -208,8 +214,9 @@ def _one_back(line: Line) -> list[Served]:
 
 
 def _ending_in(line: Line, number: int) -> list[Served]:
-    day = line.days.get(number)
-    if not (model := day and day.model and ModelManifest.find(line.store, day.model)):
+    keys = {each.day: each.model for each in _at_start(line)}
+    key = line.days[number].model if number in line.days else keys.get(number)
+    if not (model := key and ModelManifest.find(line.store, key)):
         raise CriteoError(f"Line {line.name} has no model of day {number}. {_choices(line)}")
     return [*_history(line), _served(number, model)]
 

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 # What a finished day takes from a run that made it again. Its identity and its verdict stay.
 REMADE = {
     *("key", "source_key", "fingerprint", "follows", "vocabulary"),
-    *("exchange", "dataset", "held_out", "expired"),
+    *("exchange", "dataset", "held_out", "kept", "expired"),
 }
 
 
@@ -59,7 +59,7 @@ def _require_unchanged(line: Line, settings: Settings, day: LineDay) -> None:
     require_wanted(line, day.number)
     require_same_settings(line, settings)
     earlier = line.before(day.number)
-    if line.next_day < day.number or day.follows != (earlier[-1].identity if earlier else None):
+    if line.next_day < day.number or day.follows != line.identity_after(earlier):
         raise CriteoError(
             f"An earlier day changed while {line.title(day.number)} was running. Run "
             f"{line.how_to_run(min(line.next_day, day.number), day.number)}."

@@ -39,13 +39,16 @@ def _refuse_another(line: Line, has: Schema, settings: Settings) -> None:
             return
         raise
     if wants != has:
-        found = list(_differences(has, wants))
-        more = [f"{len(found) - SHOWN_DIFFERENCES:,} more"] * (len(found) > SHOWN_DIFFERENCES)
         raise CriteoError(
-            f"Line {line.name} was started with another --schema: "
-            f"{'; '.join(found[:SHOWN_DIFFERENCES] + more)}. Leave out --schema, as the line keeps "
-            "its own, or start a new line with --line."
+            f"Line {line.name} was started with another --schema: {differences(has, wants)}. "
+            "Leave out --schema, as the line keeps its own, or start a new line with --line."
         )
+
+
+def differences(has: Schema, wants: Schema) -> str:
+    found = list(_differences(has, wants))
+    more = [f"{len(found) - SHOWN_DIFFERENCES:,} more"] * (len(found) > SHOWN_DIFFERENCES)
+    return "; ".join(found[:SHOWN_DIFFERENCES] + more)
 
 
 def _differences(has: Schema, wants: Schema) -> Iterator[str]:

@@ -23,6 +23,21 @@ def now() -> dt.datetime:
     return dt.datetime.now(dt.UTC)
 
 
+class Served(Record):
+    day: int
+    model: str  # its key
+    trained: dt.datetime
+
+
+class Snapshot(Record):
+    """What a line that was started with --from-model builds its first day on."""
+
+    name: str  # as it was given, though the name may have moved since
+    served: Served  # its model, on a day before the line's first
+    vocabulary: str
+    history_days: list[tuple[int, str]]  # the number and key of the days that it has counted
+
+
 class FixedSettings(Versioned):
     """`line.json`: where the line starts, and the settings that its ids depend on."""
 
@@ -31,6 +46,7 @@ class FixedSettings(Versioned):
     first_day: int
     pinned: dict[str, Any]
     schema_file: str | None = None  # where the schema was read, which later runs may still name
+    snapshot: Snapshot | None = None
 
     @field_validator("pinned")
     @classmethod
@@ -68,7 +84,7 @@ class LineDay(Versioned):
     source_key: str  # its key at the last look, which changes when a file is only touched
     fingerprint: str | None  # of its rows
     shards_hash: str | None = None  # stands in for a fingerprint that has not been taken yet
-    follows: str | None  # the identity of the day that it builds on
+    follows: str | None  # the identity of the day that it builds on, or a snapshot's model
     figures: Figures
     drift: list[str]  # what was found and accepted
     vocabulary: str
@@ -89,6 +105,7 @@ class LineDay(Versioned):
     refused: bool = False  # neither holds if a redo was still behind the serving model's day
     verdict: str = ""  # why, or why not
     finished: dt.datetime = Field(default_factory=now)
+    kept: bool = False  # by --accept-changes, although its rows or an earlier day have changed
     expired: bool = False  # it is beyond --keep-days
     replaced: list[str] = Field(default_factory=list)  # the `bulk` folders of its earlier versions
 
@@ -107,18 +124,13 @@ class Skip(Versioned):
 
     reason: str
     when: dt.datetime = Field(default_factory=now)
+    fingerprint: str | None = None  # of the files that the source had for it then, if any
 
 
 class DayLease(Versioned):
     """`claims/<number>.json`: the run that last took up a day and has not finished it."""
 
     run: str
-
-
-class Served(Record):
-    day: int
-    model: str  # its key
-    trained: dt.datetime
 
 
 class Rollback(Record):

@@ -1,5 +1,6 @@
 """Which days `criteo backfill` has to run, and what it prints afterwards."""
 
+import logging
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from itertools import dropwhile
@@ -8,7 +9,7 @@ from typing import Any
 from criteo_airflow.errors import CriteoError
 from criteo_airflow.integrations.feast.lines import publish_line
 from criteo_airflow.integrations.feast.repository import check_feast
-from criteo_airflow.lines import availability, daily_run, order, recording, summary
+from criteo_airflow.lines import availability, changes, daily_run, order, recording, summary
 from criteo_airflow.lines.line import Line
 from criteo_airflow.lines.line_settings import open_line, settings_in
 from criteo_airflow.lines.source import Source
@@ -17,6 +18,8 @@ from criteo_airflow.settings import Settings
 from criteo_airflow.sources.listing import list_days
 from criteo_airflow.sources.schemas import with_schema
 from criteo_airflow.urls import without_secrets
+
+log = logging.getLogger(__name__)
 
 
 class Backfill:
@@ -29,14 +32,16 @@ class Backfill:
                 f"{without_secrets(settings.source)} has no day from --first-date on. Choose an "
                 "earlier one."
             )
-        self._line = line
         self._settings = settings_in(line, settings)
         self._source = Source(self._settings, line.fixed.first_date)
-        self._numbers = self._chosen(line)
+        if settings.accept_changes and not settings.redo:
+            finished = line.days.keys() & self._chosen(line) & set(self._source.numbers)
+            line = changes.accept_changes(line, list(map(self._source.day, finished)))
+        self._line, self._numbers = line, self._chosen(line)
 
     def _chosen(self, line: Line) -> list[int]:
         first, held = line.fixed.first_day, self._source.numbers
-        asked = self._settings.day_numbers
+        asked = self._settings.day_numbers(line.fixed.first_date)
         if asked and asked[0] < first:
             raise CriteoError(
                 f"Line {line.name} starts on day {first}, so it cannot take day {asked[0]}. "
@@ -72,4 +77,7 @@ class Backfill:
             recording.expire_old_days(line, max(line.current), self._settings.keep_days)
         published = publish_line(line, self._settings, list(line.current.values()))
         left_out = {"left_out": self._source.left_out} if self._source.left_out else {}
-        return summary.line_summary(line, self._numbers) | published | left_out
+        if arrived := changes.arrived_days(line):
+            log.warning("%s", changes.arrivals(line, arrived))
+        result = summary.line_summary(line, self._numbers) | {"arrived_days": arrived}
+        return result | published | left_out

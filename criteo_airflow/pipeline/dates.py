@@ -34,10 +34,12 @@ def completed(plan: Plan) -> Plan:
     if _is_one_day(settings, rows):
         numbers = [day.number for day in plan.days]
         what = f"The rows are cut by position into days 0-{numbers[-1]}"
-        return plan_snapshot(settings, [plan.days[n] for n in _chosen(settings, numbers, what)])
+        return plan_snapshot(
+            settings, [plan.days[n] for n in _chosen(settings, first, numbers, what)]
+        )
     dates = {(each - first).days: each for each in rows}
     what = f"The rows' times give days 0-{max(dates)} ({first} to {max(rows)})"
-    chosen = set(_chosen(settings, list(dates), what))
+    chosen = set(_chosen(settings, first, list(dates), what))
     days = [
         plan.days[0].part_on(each, number=number, part=part, parts=len(dates))
         for part, (number, each) in enumerate(dates.items())
@@ -86,9 +88,9 @@ def _is_one_day(settings: Settings, rows: dict[date, int]) -> bool:
     return True
 
 
-def _chosen(settings: Settings, numbers: list[int], what: str) -> list[int]:
+def _chosen(settings: Settings, first: date, numbers: list[int], what: str) -> list[int]:
     """--days may span the gaps."""
-    asked = settings.day_numbers or numbers
+    asked = settings.day_numbers(first) or numbers
     chosen = sorted(set(asked).intersection(numbers))
     if not chosen or asked[-1] > numbers[-1]:
         raise CriteoError(

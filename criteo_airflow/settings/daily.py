@@ -4,9 +4,8 @@ from datetime import date
 
 from pydantic import Field, field_validator
 
+from criteo_airflow.settings.days import DayName, day_name
 from criteo_airflow.settings.group import Group, Name
-
-DayName = str | int  # a date as YYYY-MM-DD, or a number
 
 
 class LineNameSettings(Group):
@@ -29,7 +28,12 @@ class LineSettings(LineNameSettings):
     first_day: DayName | None = Field(
         None,
         description="Where a new line starts, as a number or a date. Default: the source's "
-        "earliest day.",
+        "earliest day, or with --from-model the day after that model's last training day.",
+    )
+    from_model: Name | None = Field(
+        None,
+        description="The name or key of a snapshot's model. A new line starts from its "
+        "vocabulary and weights, and takes its settings.",
     )
     keep_days: int | None = Field(
         None,
@@ -38,21 +42,16 @@ class LineSettings(LineNameSettings):
         "the one before it always stay. Default: keep all.",
     )
     redo: bool = Field(False, description="Also run a day that is finished and has not changed.")
+    accept_changes: bool = Field(
+        False,
+        description="Go on although an old day was corrected or came late. The finished days "
+        "keep their ids and models, and nothing is learned from the change.",
+    )
 
     @field_validator("day", "first_day", mode="before")
     @classmethod
     def _days_are_numbers_or_dates(cls, day: object) -> DayName | None:
-        if day is None:
-            return None
-        text = str(day).strip().removeprefix("day_")
-        try:
-            return (
-                int(text)
-                if text.isdigit() and len(text) < 6
-                else date.fromisoformat(text).isoformat()
-            )
-        except ValueError:
-            raise ValueError("write a day's number, or its date as YYYY-MM-DD") from None
+        return None if day is None else day_name(day)
 
 
 class WaitingSettings(Group):

@@ -1,14 +1,15 @@
 """Settings that choose the rows and shape the data set."""
 
 import json
-import re
 from collections.abc import Mapping
+from datetime import date
 from functools import lru_cache
 from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from criteo_airflow.schema import CRITEO, Schema
+from criteo_airflow.settings.days import day_numbers, day_ranges
 from criteo_airflow.settings.group import Group, Name
 
 BUILT_IN_SCHEMA = "criteo"
@@ -66,7 +67,9 @@ class SourceSettings(Group):
         "same as a JSON object. 'criteo' is Criteo's 40 columns.",
     )
     days: str | None = Field(
-        None, description="The days to use, such as 0-23 or 0,2,5-7. Default: all at the source."
+        None,
+        description="The days to use, such as 0-23, 0,2,5-7 or 2026-03-01..2026-03-07. Default: "
+        "all at the source.",
     )
     max_rows_per_day: int | None = Field(
         None, ge=1, description="Fetch and use only the first rows of each day."
@@ -97,12 +100,12 @@ class SourceSettings(Group):
     @classmethod
     def _days_are_ranges(cls, days: str | None) -> str | None:
         if days is not None:
-            _day_numbers(days)
+            day_ranges(days)
         return days
 
-    @property
-    def day_numbers(self) -> list[int] | None:
-        return None if self.days is None else _day_numbers(self.days)
+    def day_numbers(self, first_date: date) -> list[int] | None:
+        """`first_date` is day 0's."""
+        return None if self.days is None else day_numbers(self.days, first_date)
 
 
 @lru_cache(8)
@@ -112,17 +115,6 @@ def _schema_of(text: str) -> Schema:
     from criteo_airflow.settings.schema_file import parse_schema  # which needs YAML
 
     return parse_schema(text, "--schema")
-
-
-def _day_numbers(days: str) -> list[int]:
-    numbers: set[int] = set()
-    for part in days.replace(" ", "").split(","):
-        match = re.fullmatch(r"([0-9]{1,5})(?:-([0-9]{1,5}))?", part)
-        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
-        if not span:
-            raise ValueError("write day numbers and rising ranges, such as 0-23 or 0,2,5-7")
-        numbers.update(span)
-    return sorted(numbers)
 
 
 class DatasetSettings(Group):

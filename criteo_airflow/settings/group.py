@@ -52,6 +52,13 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+def as_typed(name: str, value: object) -> str:
+    """A setting as a message quotes it."""
+    if isinstance(value, bool):
+        return flag(name if value else f"no_{name}")
+    return f"no {flag(name)}" if value is None else f"{flag(name)} {value}"
+
+
 def variable(name: str) -> str:
     return PREFIX + name.upper()
 

@@ -21,7 +21,7 @@ from criteo_airflow.sources.days import (
     files_of,
     refuse_incomplete,
 )
-from criteo_airflow.sources.layouts import find_days
+from criteo_airflow.sources.layouts import CRITEO_FIRST_DATE, find_days
 from criteo_airflow.sources.parallel import in_parallel
 from criteo_airflow.storage import buckets
 from criteo_airflow.storage.store import Store
@@ -94,7 +94,8 @@ def _list_source(
 
         if not web.DAY.search(source):
             return web.single_file(source)
-        return _one_file_each(web.files(source, sorted(only) if only else settings.day_numbers))
+        asked = sorted(only) if only else settings.day_numbers(first_date or CRITEO_FIRST_DATE)
+        return _one_file_each(web.files(source, asked))
     with buckets.explained(without_secrets(source)):
         return folders.list_source(
             source, first_date, settings.credentials, settings.row_schema, only
@@ -168,7 +169,7 @@ def _one_file_each(files: dict[int, SourceFile]) -> SourceListing:
 
 def _chosen(settings: SourceSettings, listing: SourceListing) -> list[int]:
     source = without_secrets(settings.source)
-    asked = settings.day_numbers
+    asked = settings.day_numbers(listing.first_date or CRITEO_FIRST_DATE)
     if not listing.days and is_web(source) and not asked:
         raise CriteoError(
             f"{source} holds no days: the server has none of day_0 to day_23. Check the "

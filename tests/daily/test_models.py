@@ -12,6 +12,7 @@ import pytest
 from criteo_airflow.errors import CriteoError, NothingToDo
 from criteo_airflow.formats.reader import read_shard
 from criteo_airflow.lines import order, promotion, recording
+from criteo_airflow.lines.changes import accept_changes
 from criteo_airflow.lines.line import Line
 from criteo_airflow.lines.objections import objections
 from criteo_airflow.lines.summary import day_row, require_fresh
@@ -175,6 +176,19 @@ def test_a_redo_keeps_the_serving_model_until_it_catches_up(driver):
     assert line.days[2].serving_auc == true_auc(line, old_model, driver.source / "day_2.gz", 2)
     assert line.serving.current.model == line.days[2].model != old_serving.current.model
     require_fresh(line, timedelta(days=1))
+
+
+@slow
+def test_a_redone_day_whose_later_days_were_kept_is_not_started_from(driver):
+    rewrite(driver.source / "day_1.gz", lambda rows: rows[500:])
+    before = driver.add(1)
+    line = accept_changes(before, [])
+    require_fresh(line, timedelta(days=1))
+    assert promotion.last_accepted(line, line.before(3)) == (2, before.days[2].model)
+    assert promotion.last_accepted(line, line.before(2)) == (1, before.days[1].model)
+    promotion.roll_back(line, 1)  # to a model whose ids day 2 does not have
+    line = driver.line()
+    assert promotion.last_accepted(line, line.before(3)) == (0, before.days[0].model)
 
 
 @slow
