@@ -14,7 +14,7 @@ from criteo_airflow.settings.chain import NotifierSettings
 
 log = logging.getLogger(__name__)
 
-Kind = Literal["failure", "drift", "refused promotion", "late day"]
+Kind = Literal["failure", "drift", "refused promotion", "late day", "missing day"]
 
 # For the arguments that mail and chat notifiers have, unless the options give them.
 TEMPLATES = {

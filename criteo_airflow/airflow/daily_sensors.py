@@ -7,11 +7,12 @@ from airflow.sdk import get_current_context
 
 from criteo_airflow.airflow.actions import skip_if_asked
 from criteo_airflow.airflow.alerts import alert
+from criteo_airflow.airflow.backfill_runs import advice_on_next_day
 from criteo_airflow.airflow.tracking import Run
-from criteo_airflow.airflow.waiting import sensor
+from criteo_airflow.airflow.waiting import NotSoon, sensor
 from criteo_airflow.errors import CriteoError, NotReady
 from criteo_airflow.integrations.feast.repository import check_feast
-from criteo_airflow.lines import availability, order
+from criteo_airflow.lines import availability, changes, order
 from criteo_airflow.lines.availability import Availability
 from criteo_airflow.lines.line import Line
 from criteo_airflow.lines.line_settings import NoSource, open_line, settings_in
@@ -23,9 +24,14 @@ AVAILABILITY = "arrival.json"
 ABOUT_NOW = timedelta(hours=1)
 # The Backfill dialog unpauses the DAG, so a scheduled run may come before the line's first run.
 WAIT_FOR_NEW_LINE = timedelta(minutes=2)
+ARRIVALS_MENTIONED_FOR_DAYS = 30
+# Airflow puts a chain's first tasks first, so the looks of waiting days would take every slot.
+LAST_IN_QUEUE = {"weight_rule": "absolute", "priority_weight": 0}
+# Each look starts a process, and no day is added sooner than this after the day before.
+PAUSE_PER_DAY_AHEAD = timedelta(seconds=30)
 
 
-@sensor(timedelta(days=7))
+@sensor(timedelta(days=7), **LAST_IN_QUEUE)
 def wait_for_day(run: Run, since: datetime) -> str:
     """Finds the run's line and day, and waits until the day is complete at the source."""
     skip_if_asked(run)
@@ -64,7 +70,10 @@ def wait_for_day(run: Run, since: datetime) -> str:
     seen.write(run.store, run.path(AVAILABILITY))
     if seen.day is None:
         raise NotReady(seen.note)
-    return f"day {seen.day.number} is there, in {len(seen.day.files)} file(s)"
+    assert line
+    finding = f"day {seen.day.number} is there, in {len(seen.day.files)} file(s)"
+    arrived = changes.arrived_days(line, since=seen.day.number - ARRIVALS_MENTIONED_FOR_DAYS)
+    return f"{finding}. {changes.arrivals(line, arrived)}" if arrived else finding
 
 
 def _day_of_run(run: Run, line: Line, settings: LineSettings) -> int:
@@ -105,14 +114,20 @@ def _day_before(moment: datetime, line: Line) -> int:
     return line.number_of(there.date().isoformat()) - 1
 
 
-@sensor(timedelta(days=90))
+@sensor(timedelta(days=90), **LAST_IN_QUEUE)
 def wait_for_previous_day(run: Run, since: datetime) -> str:
     """Waits until the day before has its vocabulary and its model, and no run may change them."""
     line, number = Line.get(run.store, run.settings.line), run.plan.days[0].number
     availability.require_wanted(line, number)
-    if day := order.awaited(line, number, since, _grace(run.settings)):
-        raise NotReady(f"waiting for {day}")
-    return ""
+    if not (day := order.awaited(line, number, since, _grace(run.settings))):
+        return ""
+    note, running = f"waiting for {day}", order.earlier_days_running(line, number)
+    lacking = set(range(line.next_day, number)) - line.skipped.keys()
+    is_backfill = get_current_context()["dag_run"].run_type == "backfill"
+    if is_backfill and lacking and line.next_day not in running:
+        advice = advice_on_next_day(run, line, number, since)
+        note += f". {advice}" * bool(advice)
+    raise NotSoon(note, PAUSE_PER_DAY_AHEAD * (len({*lacking, *running}) - 1))
 
 
 def _grace(settings: WaitingSettings) -> timedelta:

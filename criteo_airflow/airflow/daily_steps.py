@@ -1,8 +1,9 @@
 """The tasks that only the daily DAG has, apart from its sensors."""
 
+import logging
 from typing import Any
 
-from airflow.sdk import task
+from airflow.sdk import get_current_context, task
 from airflow.sdk.exceptions import AirflowSkipException
 
 from criteo_airflow.airflow.alerts import alert
@@ -14,6 +15,8 @@ from criteo_airflow.lines.availability import Availability
 from criteo_airflow.lines.line import Line
 from criteo_airflow.lines.line_settings import remember_source, settings_in
 from criteo_airflow.manifests.line import LineDay
+
+log = logging.getLogger(__name__)
 
 
 @task
@@ -37,6 +40,8 @@ def check_drift() -> None:
     with current_run() as run:
         from criteo_airflow.lines.daily_run import begin
 
+        if get_current_context()["ti"].try_number > 1:
+            _take_repaired_files(run)
         rest, day = begin(_line(run), run.settings, run.plan.days[0])
         day.write(run.store, run.path(DAY_RECORD))
         rest.write(run.store, run.plan_path)
@@ -45,6 +50,24 @@ def check_drift() -> None:
         finding = f"accepted: {'; '.join(day.drift)}" if day.drift else "no drift"
         figures = day.figures
         run.outcome = "done", f"{figures.rows:,} rows, {figures.click_rate:.2%} clicks, {finding}"
+
+
+def _take_repaired_files(run: Run) -> None:
+    """Whoever repairs a day clears the task that stopped it, and not those that parsed it."""
+    from criteo_airflow.lines.daily_run import plan_parsing
+    from criteo_airflow.lines.source import Source
+    from criteo_airflow.pipeline.jobs import fetch_and_parse
+
+    line, settings, parsed = _line(run), run.settings, run.plan.days[0]
+    source = Source(settings, line.fixed.first_date, only=[parsed.number])
+    if parsed.number in source.numbers:
+        if (day := source.day(parsed.number)).key != parsed.key:
+            log.info(
+                "The files of %s have changed, so they are read again.", line.title(day.number)
+            )
+            run.plan = plan_parsing(line, settings, day)
+            run.plan.write(run.store, run.plan_path)
+        fetch_and_parse(settings, run.plan)  # an earlier try may have failed in this
 
 
 @task(multiple_outputs=False)

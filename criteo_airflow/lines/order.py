@@ -1,5 +1,6 @@
 """The order of the days. Any number of runs may be active, and the store alone orders them."""
 
+from collections.abc import Callable
 from datetime import datetime, timedelta
 
 from criteo_airflow.errors import CriteoError
@@ -10,12 +11,16 @@ from criteo_airflow.manifests.runs import RunRecord
 from criteo_airflow.storage import leases
 
 
+def days_running(line: Line, among: Callable[[int], bool]) -> list[int]:
+    taken = (n for n in line.day_leases if among(n) and n not in line.skipped)
+    return [n for n in taken if leases.is_alive(line.store, line.day_leases[n].run)]
+
+
 def earlier_days_running(line: Line, number: int) -> list[int]:
-    earlier = (n for n in line.day_leases if n < number and n not in line.skipped)
-    return [n for n in earlier if leases.is_alive(line.store, line.day_leases[n].run)]
+    return days_running(line, lambda other: other < number)
 
 
-def _run_of(line: Line, number: int) -> RunRecord | None:
+def run_of(line: Line, number: int) -> RunRecord | None:
     lease = line.day_leases.get(number)
     return RunRecord.find(line.store, lease.run) if lease else None
 
@@ -35,7 +40,7 @@ def awaited(line: Line, number: int, since: datetime, grace: timedelta) -> str |
 
 def out_of_order(line: Line, number: int) -> CriteoError:
     lacking = line.next_day
-    run = _run_of(line, lacking)
+    run = run_of(line, lacking)
     if run and run.failure:
         state = f"has failed in {run.failure.name}"
     else:

@@ -19,9 +19,6 @@ from criteo_airflow.pipeline.recording import PLAN, CommandRun, recorded
 from criteo_airflow.settings import Settings
 from criteo_airflow.settings.data import NO_SHIFT_IN_TFT
 from criteo_airflow.stages.checks import check_output, check_vocabulary
-from criteo_airflow.stages.downloads import is_left_to_workers
-from criteo_airflow.stages.fetch import fetch_days
-from criteo_airflow.stages.pending import days_to_parse, looking_at
 from criteo_airflow.storage.store import Store
 
 log = logging.getLogger(__name__)
@@ -126,14 +123,8 @@ def _run_planned(
 
 
 def _download(run: CommandRun, settings: Settings, plan: Plan) -> None:
-    """The plan's own settings lack the source's credentials, and the given ones the schema."""
     with run.step("download"):
-        if is_left_to_workers(plan):
-            jobs.run_downloads(plan)
-            return
-        with looking_at(plan):
-            days = days_to_parse(plan)
-        fetch_days(settings.model_copy(update={"schema": plan.settings.schema}), days)
+        jobs.download(settings, plan)
 
 
 def _job(run: CommandRun, job: str, plan: Plan) -> None:

@@ -11,8 +11,9 @@ from criteo_airflow.manifests.plan import Plan
 from criteo_airflow.manifests.raw import RawManifest
 from criteo_airflow.manifests.runs import REUSED
 from criteo_airflow.pipeline.planning import refuse_bad_rows
+from criteo_airflow.settings import Settings
 from criteo_airflow.stages import pending
-from criteo_airflow.stages.downloads import unfinished_downloads
+from criteo_airflow.stages.downloads import is_left_to_workers, unfinished_downloads
 from criteo_airflow.stages.duplicates import refuse_duplicates
 from criteo_airflow.stages.fetch import fetch_days
 from criteo_airflow.stages.tasks import Output, publish, unfinished_rounds
@@ -81,6 +82,21 @@ def _vocab_outputs(plan: Plan) -> list[Output]:
         return history
     is_criteo = plan.row_schema.is_criteo
     return [tokens.output(plan, counters) if is_criteo else values.output(plan), *history]
+
+
+def fetch_and_parse(settings: Settings, plan: Plan) -> None:
+    download(settings, plan)
+    run_job("rebalance", plan)
+
+
+def download(settings: Settings, plan: Plan) -> None:
+    """The plan's own settings lack the source's credentials, and the given ones the schema."""
+    if is_left_to_workers(plan):
+        run_downloads(plan)
+        return
+    with pending.looking_at(plan):
+        days = pending.days_to_parse(plan)
+    fetch_days(settings.model_copy(update={"schema": plan.settings.schema}), days)
 
 
 def run_downloads(plan: Plan) -> None:

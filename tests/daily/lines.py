@@ -14,12 +14,10 @@ from criteo_airflow.lines import daily_run, recording
 from criteo_airflow.lines.line import Line
 from criteo_airflow.lines.line_settings import open_line, settings_in
 from criteo_airflow.lines.source import Source
-from criteo_airflow.pipeline.jobs import run_job
+from criteo_airflow.pipeline.jobs import fetch_and_parse, run_job
 from criteo_airflow.pipeline.launch import plan_job
 from criteo_airflow.settings import Settings
 from criteo_airflow.settings.group import variable
-from criteo_airflow.stages.fetch import fetch_days
-from criteo_airflow.stages.pending import days_to_parse
 from criteo_airflow.storage.store import Store
 from tests.support import released_store
 from tests.training.in_process import train
@@ -92,8 +90,7 @@ class Driver:
         line, settings = self.open(**flags)
         day = Source(settings, line.fixed.first_date, only=[number]).day(number)
         plan = daily_run.plan_parsing(line, settings, day)
-        fetch_days(settings, days_to_parse(plan))
-        run_job("rebalance", plan)
+        fetch_and_parse(settings, plan)
         return daily_run.begin(line, settings, day)
 
     def prepare(self, number, **flags):

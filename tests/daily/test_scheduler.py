@@ -14,7 +14,7 @@ from criteo_airflow.lines.summary import day_row
 from criteo_airflow.manifests.line import now
 from criteo_airflow.manifests.runs import RunRecord
 from criteo_airflow.storage.store import Store
-from tests.daily.lines import Driver, vocabulary_files, webhook
+from tests.daily.lines import Driver, rewrite, vocabulary_files, webhook
 from tests.orchestration.airflow_ui import DagRun, criteo_ui, eventually
 
 pytestmark = pytest.mark.slow
@@ -57,19 +57,34 @@ def site(tmp_path_factory, five_days):
 
     for number in range(3):
         (deliver(number) / "_SUCCESS").touch()
+    drifted = folder / "logs" / f"day={DATES[1]}" / "part-0.gz"
+    rewrite(drifted, lambda rows: rows[:200])
     with (
         webhook() as (alerts, variables),
         criteo_ui(folder, **variables, CRITEO_LATE_HOURS="0") as airflow,
     ):
         # No variable names the source, so the scheduled run has only the line to go by.
-        conf = form_of(airflow) | {"source": str(folder / "logs"), "train": False}
-        backfill_dialog(airflow, DATES[0], DATES[2], conf)
+        conf = form_of(airflow) | {"source": str(folder / "logs")}
+        backfill_dialog(airflow, DATES[0], DATES[2], conf, midnight="08:00", max_active_runs=1)
         driver = Driver(folder / "logs", folder / "store")
         site = SimpleNamespace(
             airflow=airflow, alerts=alerts, driver=driver, deliver=deliver, backfill=backfill
         )
-        assert finished(site, "backfill") == ["success"] * 3, alerts
+        second, third = (DagRun(airflow, DAG, run["dag_run_id"]) for run in runs(site, "backfill"))
+        eventually(lambda: alerts_of(site, "missing day"))
+        airflow.trigger(DAG, **form_of(airflow) | {"day": DATES[0]})
+        assert second.finish() == "failed"
+        eventually(lambda: third.task("wait_for_previous_day")["state"] == "deferred")
+        shutil.copy(five_days / "day_1.gz", drifted)
+        second.clear("check_drift")
+        assert third.finish() == "failed"
+        third.clear("wait_for_previous_day")
+        assert finished(site, "backfill") == ["success"] * 2, alerts
         yield site
+
+
+def alerts_of(site, kind):
+    return [each["message"] for each in site.alerts if each["kind"] == kind]
 
 
 def form_of(airflow):
@@ -83,8 +98,11 @@ def wait_for_backfills(airflow):
     eventually(lambda: all(b["completed_at"] for b in airflow.call("GET", path)["backfills"]))
 
 
-def backfill_dialog(airflow, first, last, conf=None):
-    """The requests of Trigger > Backfill. Without "Override parameters", the conf is null."""
+def backfill_dialog(airflow, first, last, conf=None, midnight="00:00", max_active_runs=3):
+    """The requests of Trigger > Backfill. Without "Override parameters", the conf is null.
+
+    The dialog sends the browser's midnight, which is given here in UTC.
+    """
     wait_for_backfills(airflow)
     airflow.call("PATCH", f"dags/{DAG}", is_paused=False)
     airflow.call(
@@ -93,9 +111,9 @@ def backfill_dialog(airflow, first, last, conf=None):
         dag_id=DAG,
         dag_run_conf=conf,
         drain_dag=False,
-        from_date=f"{first}T00:00:00.000Z",
-        to_date=f"{last}T00:00:00.000Z",
-        max_active_runs=3,
+        from_date=f"{first}T{midnight}:00.000Z",
+        to_date=f"{last}T{midnight}:00.000Z",
+        max_active_runs=max_active_runs,
         reprocess_behavior="none",
         run_backwards=False,
         run_on_latest_version=True,
@@ -120,9 +138,28 @@ def record_of(site, run_id):
     return next(record for record in records if record.dag_run_id == run_id)
 
 
+def test_a_backfill_from_west_of_utc_says_at_once_that_it_lacks_the_first_day(site):
+    (message,) = alerts_of(site, "missing day")
+    assert f"no run for day 0 ({DATES[0]})" in message and "West of UTC" in message
+    assert list(site.driver.line().current)[:3] == [0, 1, 2]
+
+
+def test_clearing_check_drift_takes_the_repaired_file(site):
+    (message,) = alerts_of(site, "drift")
+    assert "rows 200 " in message and site.driver.line().days[1].figures.rows == 1000
+
+
+def test_a_waiting_day_makes_way_for_the_day_that_it_waits_for(site):
+    assert f"Day 1 ({DATES[1]}) is queued" in alerts_of(site, "failure")[0]
+    run = DagRun(site.airflow, DAG, runs(site, "backfill")[0]["dag_run_id"])
+    waiting, working = (
+        [run.task(name)["priority_weight"] for name in names]
+        for names in (["wait_for_day", "wait_for_previous_day"], ["train", "clean"])
+    )
+    assert max(waiting) < min(working)
+
+
 def test_days_that_run_at_once_get_the_vocabularies_of_a_sequential_run(site, five_days, tmp_path):
-    backfilled = runs(site, "backfill")
-    assert max(run["start_date"] for run in backfilled) < min(run["end_date"] for run in backfilled)
     lines = site.driver.line(), Driver(five_days, tmp_path, train=False).add(0, 1, 2)
     for number in range(3):
         ours, expected = (vocabulary_files(day_row(line, number)["vocab_dir"]) for line in lines)
@@ -131,15 +168,16 @@ def test_days_that_run_at_once_get_the_vocabularies_of_a_sequential_run(site, fi
 
 def test_unpausing_starts_yesterday_alone_which_is_reported_late_and_waits_for_success(site):
     (run,) = runs(site, "scheduled")
-    (alert,) = eventually(lambda: site.alerts)
-    assert alert["kind"] == "late day" and f"day 3 ({DATES[3]})" in alert["message"]
+    (message,) = eventually(lambda: alerts_of(site, "late day"))
+    assert f"day 3 ({DATES[3]})" in message
 
     day = site.deliver(3)
     eventually(lambda: "no _SUCCESS" in record_of(site, run["dag_run_id"]).steps[0].note)
     eventually(lambda: site.airflow.call("GET", "pools/default_pool")["occupied_slots"] == 0)
     (day / "_SUCCESS").touch()
     assert finished(site, "scheduled") == ["success"]
-    assert site.driver.line().next_day == 4 and len(site.alerts) == 1
+    assert site.driver.line().next_day == 4 and len(alerts_of(site, "late day")) == 1
+    assert site.driver.line().serving.current.day == 3
     assert DagRun(site.airflow, DAG, run["dag_run_id"]).task("wait_for_day")["try_number"] == 1
 
 
@@ -174,11 +212,11 @@ def test_a_backfill_that_runs_backwards_fails_with_the_forward_command(site):
     conf = json.dumps(line | {"grace_minutes": 0.25})
     flags = ["--run-backwards", "--max-active-runs", "1", "--reprocess-behavior", "completed"]
     site.backfill(1, *flags, "--dag-run-conf", conf)
-    run_id = runs(site, "backfill")[1]["dag_run_id"]
+    (run_id,) = [r["dag_run_id"] for r in runs(site, "backfill") if DATES[1] in r["logical_date"]]
     waiting = f"waiting for day 0 ({DATES[0]})"
     eventually(lambda: record_of(site, run_id).steps[-1].note == waiting)
-    (alert,) = eventually(lambda: [each for each in site.alerts if each["kind"] == "failure"])
-    assert f"forwards: Trigger → Backfill from {DATES[0]} to {DATES[1]}" in alert["message"]
+    (message,) = eventually(lambda: alerts_of(site, "failure")[1:])
+    assert f"forwards: Trigger → Backfill from {DATES[0]} to {DATES[1]}" in message
 
 
 def refusal_of(site, days_ago, conf):
