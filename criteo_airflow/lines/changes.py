@@ -22,7 +22,8 @@ def fingerprints_at_source(line: Line, numbers: Collection[int]) -> dict[int, st
     fixed = line.fixed
     if numbers and fixed.source not in (GENERATED, TERABYTE):
         settings = Settings().with_credentials(line.store.credentials)
-        settings = settings.model_copy(update=fixed.pinned | {"source": fixed.source})
+        places = {"source": fixed.source, "store": line.store.url}
+        settings = settings.model_copy(update=fixed.pinned | places)
         with suppress(CriteoError, OSError):
             source = Source(settings, fixed.first_date, only=numbers)
             return {n: source.fingerprint(n) for n in source.numbers if n in numbers}

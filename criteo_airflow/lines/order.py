@@ -68,6 +68,16 @@ def skip(line: Line, number: int, reason: str) -> None:
         line.drop(number, DayLease)
 
 
+def skip_empty(line: Line, numbers: list[int]) -> Line:
+    """Skips those of these days that the line has not dealt with."""
+    new = {n for n in numbers if n >= line.fixed.first_day} - {*line.days, *line.skipped}
+    if not new:
+        return line
+    with line.locked():
+        line.store.map(lambda number: line.put(number, Skip(reason="It has no rows.")), new)
+    return line.again()
+
+
 def unskip(line: Line, number: int) -> None:
     with line.locked() as fresh:
         if number not in fresh.skipped:

@@ -12,11 +12,13 @@ from criteo_airflow.integrations.feast.repository import check_feast
 from criteo_airflow.lines import availability, changes, daily_run, order, recording, summary
 from criteo_airflow.lines.line import Line
 from criteo_airflow.lines.line_settings import open_line, settings_in
-from criteo_airflow.lines.source import Source
+from criteo_airflow.lines.source import Source, UnreadTimes
+from criteo_airflow.pipeline.dates import draft_plan, rows_by_date
 from criteo_airflow.pipeline.parsing_ahead import parsing_ahead
 from criteo_airflow.settings import Settings
 from criteo_airflow.sources.listing import list_days
 from criteo_airflow.sources.schemas import with_schema
+from criteo_airflow.stages.preflight import check_store
 from criteo_airflow.urls import without_secrets
 
 log = logging.getLogger(__name__)
@@ -26,6 +28,18 @@ class Backfill:
     """Refuses at once what would fail halfway: a gap at the source, or before the first day."""
 
     def __init__(self, settings: Settings) -> None:
+        try:
+            self._open(settings)
+        except UnreadTimes as unread:
+            from criteo_airflow.pipeline.jobs import fetch_and_parse
+
+            plan = draft_plan(unread.settings, unread.parts)
+            check_store(plan, unread.settings)
+            fetch_and_parse(unread.settings, plan)
+            rows_by_date(plan)  # which stores them
+            self._open(settings)
+
+    def _open(self, settings: Settings) -> None:
         if (line := open_line(settings, check=check_feast)) is None:
             list_days(with_schema(settings))  # says what is wrong with a source without days
             raise CriteoError(
@@ -34,6 +48,7 @@ class Backfill:
             )
         self._settings = settings_in(line, settings)
         self._source = Source(self._settings, line.fixed.first_date)
+        line = order.skip_empty(line, self._source.without_rows)
         if settings.accept_changes and not settings.redo:
             finished = line.days.keys() & self._chosen(line) & set(self._source.numbers)
             line = changes.accept_changes(line, list(map(self._source.day, finished)))

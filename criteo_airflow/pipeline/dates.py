@@ -26,7 +26,7 @@ def draft_plan(settings: Settings, days: list[Day]) -> Plan:
 
 def completed(plan: Plan) -> Plan:
     """The plan with its real days. It stays a draft while the store does not know them."""
-    if not plan.is_draft or (rows := _rows_by_date(plan)) is None:
+    if not plan.is_draft or (rows := rows_by_date(plan)) is None:
         return plan
     settings, first = plan.settings, min(rows)
     if settings.feast:
@@ -51,7 +51,7 @@ def completed(plan: Plan) -> Plan:
     return plan_snapshot(settings, days, settings.test_days or default)
 
 
-def _rows_by_date(plan: Plan) -> dict[date, int] | None:
+def rows_by_date(plan: Plan) -> dict[date, int] | None:
     store, key = plan.store, plan.days[0].raw_key
     if known := DatesManifest.find(store, key):
         return known.rows

@@ -7,15 +7,18 @@ from datetime import date, timedelta
 import pandas as pd
 import pytest
 
+from criteo_airflow.errors import CriteoError, NothingToDo
 from criteo_airflow.manifests.dataset import DatasetManifest
 from criteo_airflow.manifests.dates import stray_dates
 from criteo_airflow.manifests.plan import Plan
 from criteo_airflow.manifests.runs import RunRecord
+from criteo_airflow.pipeline.backfill import Backfill
 from criteo_airflow.pipeline.commands import run_one_job
 from criteo_airflow.settings import Settings
 from criteo_airflow.stages import rebalance
 from criteo_airflow.stages.shards import codec
 from criteo_airflow.storage.store import Store
+from tests.daily.lines import Driver
 from tests.schemas import logs
 
 FIRST = logs.FIRST_DAY.date()
@@ -208,10 +211,28 @@ def test_feast_has_the_real_dates(preprocess, schema, store, rows, tmp_path):
     assert min(given) > 0
 
 
-def test_a_line_refuses_and_says_how_to_lay_out_the_files(command, schema, source, store):
-    error = command("backfill", source=source, schema=schema, store=store)["error"]
-    assert "Give each day its own file or folder" in error
+def test_a_backfill_reads_a_lines_days_from_the_times_and_a_dag_run_alone_refuses(
+    schema, store, rows, tmp_path
+):
+    source = logs.write_csv(tmp_path / "clicks.csv", rows)
+    flags = {"schema": str(schema), "history": "site", "accept_drift": True}
+    driver = Driver(source, store, train=False, workers=1, **flags)
+    with pytest.raises(CriteoError, match=r"Give each day its own file.*`criteo backfill`"):
+        driver.open()
     assert not (store / "lines").exists()
+    assert Backfill(driver.settings()).days_to_run() == list(SIZES)
+    line = driver.add(0, 1, 4)
+    day = DatasetManifest.get(line.store, line.days[4].dataset).summary(line.store)
+    given = [row for split in ("train", "test") for row in logs.output_rows(store, day, split)]
+    assert sorted(round(math.expm1(row["views"])) for row in given) == places(on_day(rows, 4))
+    assert line.days[4].date == FIRST + timedelta(4) and line.next_day == 9
+
+    logs.write_csv(source, rows + logs.day_of_logs(10, 90) + logs.day_of_logs(2, 90))
+    backfill = Backfill(driver.settings())
+    assert backfill.days_to_run() == [0, 1, 4, 9, 10] and backfill.finish()["arrived_days"] == [2]
+    with pytest.raises(NothingToDo):
+        driver.add(1)
+    assert driver.add(9, 10).next_day == 11
 
 
 def test_plan_says_that_the_days_are_not_known_yet(command, schema, source, store):

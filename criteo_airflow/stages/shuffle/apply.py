@@ -129,11 +129,13 @@ def _dense_limits(schema: Schema, parsed: Parsed) -> list[int]:
 
 def _ranges(plan: Plan, parsed: Parsed, name: SplitName) -> list[RangeRows]:
     split, days = plan.exchange.splits[name], plan.days_in(name)
-    if days[0].is_from_time and not plan.exchange.history:
+    # A line's day is held out by its rows' places, which a range that crosses days does not know.
+    may_cross_days = days[0].by_time and split.rows == "all"
+    if may_cross_days and days[0].date and not plan.exchange.history:
         shards = parsed[days[0].raw_key].first_rows(days, split.max_rows)
         return [RangeRows(days[0].number, own, split, 0, rows_in(own)) for own in _grouped(shards)]
     spans = [parsed[day.raw_key].spans(day) for day in days]
-    if days[0].by_time and days[0].date:
+    if may_cross_days and days[0].date:
         # Day by day, so that a day's history tables serve few ranges.
         every = [span for own in spans for span in own]
         first, day_0 = days[0].number, (days[0].date - EPOCH).days - days[0].number
