@@ -46,8 +46,9 @@ To skip a day or to roll back, trigger a run with that *Action* and a *Reason*. 
 |---|---|---|
 | A late day | It is missing, or still changing. | Deliver it, or skip it. |
 | `wait_for_previous_day` fails | An earlier day is missing or stale. | Backfill forwards from it. |
-| `check_drift` fails | The rows have drifted. | Repair or skip the day, or set *Accept drift*. |
-| `promote` reports drift | The previous model did badly on the day. | Do the same. |
+| Days are stale | An old day has changed. | Backfill them, or keep them with `accept_changes`. |
+| `check_drift` fails | The rows have drifted. | Repair them and clear it, or set *Accept drift*. |
+| `promote` reports drift | The previous model did badly on the day. | Do the same, or skip it. |
 | `promote` is skipped | The serving model stays in service. | Read the reason in the log. |
 | A promoted model does badly | The checks missed something. | Roll it back. |
 | A setting is refused | It would change what the ids mean. | Name a new `line`. |

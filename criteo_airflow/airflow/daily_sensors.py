@@ -51,6 +51,8 @@ def wait_for_day(run: Run, since: datetime) -> str:
         seen = seen.model_copy(update={"note": "the source holds no days"})
         absence = CriteoError("The source holds no days. Check it, and --first-date.")
     else:
+        if settings.accept_changes and not (settings.redo or seen.note):
+            line = changes.accept_changes(line, [])  # first, as it decides which day is next
         number = _day_of_run(run, line, settings)
         run.result = {"line": line.name, "day": number, "date": str(line.date_of(number))}
         availability.require_wanted(line, number)

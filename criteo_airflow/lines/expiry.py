@@ -29,8 +29,10 @@ def expire(line: Line, newest: int, keep_days: int) -> None:
 
 
 def needed_by(line: Line) -> Iterator[str]:
-    """The folders of its recent days, and of the models that serve or that rollback would."""
+    """Its recent days' folders, and the models that it started from, serves or would go back to."""
     yield from (folder for day in line.days.values() if not day.expired for folder in day.bulk)
+    if snapshot := line.fixed.snapshot:
+        yield ModelManifest.folder_of(snapshot.served.model)
     if serving := line.serving:
         for served in (serving.current, *serving.earlier[-1:]):
             yield ModelManifest.folder_of(served.model)
@@ -55,7 +57,7 @@ def shrink_vocabularies(line: Line, finished: int) -> None:
     """Spares what any line's next day reads, and the ids of recent days."""
     store, with_ids, with_counts = line.store, set[str](), set[str]()
     later = [day for day in line.current.values() if day.number > finished]
-    if later and finished in line.current:
+    if later and finished in line.current and not later[0].kept:
         storing.relink(store, later[0].vocabulary, line.days[finished].vocabulary)
     for each in Line.all(store):
         for days in (each.current, each.days):

@@ -125,6 +125,11 @@ class Line:
             number, identity = self._unskipped_from(number + 1), day.identity
         return current
 
+    @cached_property
+    def with_newest_ids(self) -> set[int]:
+        """The days whose vocabulary the newest day's starts with."""
+        return {day.number for day in with_ids_of_last(list(self.current.values()))}
+
     @property
     def stale(self) -> list[int]:
         return sorted(self.days.keys() - self.current.keys() - self.skipped.keys())

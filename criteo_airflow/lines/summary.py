@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from criteo_airflow.errors import CriteoError
+from criteo_airflow.lines.changes import arrivals, arrived_days
 from criteo_airflow.lines.expiry import keeps_whole_vocabulary
 from criteo_airflow.lines.line import Line
 from criteo_airflow.manifests.line import now
@@ -40,9 +41,9 @@ def _state(line: Line, number: int) -> str:
 
 
 def _vocab_dir(line: Line, number: int) -> str | None:
-    """An old day's ids are the first `vocab_sizes` of the newest day's, unless it is stale."""
+    """An old day's ids are the first `vocab_sizes` of the newest day's, unless they differ."""
     if not keeps_whole_vocabulary(line, number):
-        if number not in line.current:
+        if number not in line.with_newest_ids:
             return None
         number = next(reversed(line.current))
     return line.store.address(VocabularyManifest.files_folder(line.days[number].vocabulary))
@@ -56,6 +57,7 @@ def _model_dir(line: Line, key: str | None) -> str | None:
 def line_summary(line: Line, numbers: Iterable[int] | None = None) -> dict[str, Any]:
     """Where the line stands, and the given days of it. Default: all."""
     served = line.serving.current if line.serving else None
+    arrived = arrived_days(line)
     chosen = line.days if numbers is None else numbers
     return {
         "line": line.name,
@@ -63,6 +65,7 @@ def line_summary(line: Line, numbers: Iterable[int] | None = None) -> dict[str, 
         "next_day": line.next_day,
         "stale_days": line.stale,
         "skipped_days": list(line.skipped),
+        "arrived_days": arrived,
         "serving_day": served.day if served else None,
         "serving_trained": served.trained.isoformat(timespec="seconds") if served else None,
         "serving_model_dir": _model_dir(line, served.model) if served else None,
@@ -71,7 +74,7 @@ def line_summary(line: Line, numbers: Iterable[int] | None = None) -> dict[str, 
             | each.model_dump(include={"from_day", "to_day", "reason"})
             for each in line.rollbacks
         ],
-        "to_do": line.staleness,
+        "to_do": " ".join(filter(None, [line.staleness, arrivals(line, arrived)])) or None,
         "days": line.store.map(partial(day_row, line), [n for n in chosen if n in line.days]),
     }
 
@@ -90,7 +93,8 @@ def require_fresh(line: Line, max_age: timedelta) -> None:
             f"{stale}: it was trained {_hours(age):g} hours ago, and --max-age is "
             f"{_hours(max_age):g} hours. The line's next day is {line.title(line.next_day)}."
         )
-    if served.model not in {day.model for day in line.current.values()}:
+    is_snapshots = line.fixed.snapshot and served == line.fixed.snapshot.served
+    if not is_snapshots and served.model not in {day.model for day in line.current.values()}:
         raise CriteoError(
             f"{stale}: its days have been changed or redone since. {line.staleness or ''}".strip()
         )

@@ -1,6 +1,5 @@
 """Which days `criteo backfill` has to run, and what it prints afterwards."""
 
-import logging
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from itertools import dropwhile
@@ -14,14 +13,13 @@ from criteo_airflow.lines.line import Line
 from criteo_airflow.lines.line_settings import open_line, settings_in
 from criteo_airflow.lines.source import Source, UnreadTimes
 from criteo_airflow.pipeline.dates import draft_plan, rows_by_date
+from criteo_airflow.pipeline.jobs import fetch_and_parse
 from criteo_airflow.pipeline.parsing_ahead import parsing_ahead
 from criteo_airflow.settings import Settings
 from criteo_airflow.sources.listing import list_days
 from criteo_airflow.sources.schemas import with_schema
 from criteo_airflow.stages.preflight import check_store
 from criteo_airflow.urls import without_secrets
-
-log = logging.getLogger(__name__)
 
 
 class Backfill:
@@ -31,8 +29,6 @@ class Backfill:
         try:
             self._open(settings)
         except UnreadTimes as unread:
-            from criteo_airflow.pipeline.jobs import fetch_and_parse
-
             plan = draft_plan(unread.settings, unread.parts)
             check_store(plan, unread.settings)
             fetch_and_parse(unread.settings, plan)
@@ -92,7 +88,4 @@ class Backfill:
             recording.expire_old_days(line, max(line.current), self._settings.keep_days)
         published = publish_line(line, self._settings, list(line.current.values()))
         left_out = {"left_out": self._source.left_out} if self._source.left_out else {}
-        if arrived := changes.arrived_days(line):
-            log.warning("%s", changes.arrivals(line, arrived))
-        result = summary.line_summary(line, self._numbers) | {"arrived_days": arrived}
-        return result | published | left_out
+        return summary.line_summary(line, self._numbers) | published | left_out

@@ -7,9 +7,8 @@ from contextlib import contextmanager, nullcontext
 from criteo_airflow import progress
 from criteo_airflow.lines.daily_run import NOT_YET_KNOWN
 from criteo_airflow.manifests.plan import Day, plan_day
-from criteo_airflow.pipeline.jobs import run_job
+from criteo_airflow.pipeline.jobs import fetch_and_parse
 from criteo_airflow.settings import Settings
-from criteo_airflow.stages.fetch import fetch_days
 from criteo_airflow.stages.pending import days_to_parse
 from criteo_airflow.stages.preflight import check_store
 from criteo_airflow.storage import leases
@@ -39,7 +38,6 @@ def parsing_ahead(settings: Settings, day: Day | None) -> Iterator[Callable[[], 
 
 def _parse(settings: Settings, day: Day) -> None:
     plan = plan_day(settings, day, NOT_YET_KNOWN)
-    if lacking := days_to_parse(plan):
+    if days_to_parse(plan):
         check_store(plan, settings)
-        fetch_days(settings, lacking)
-        run_job("rebalance", plan)
+        fetch_and_parse(settings, plan)

@@ -7,6 +7,7 @@ from criteo_airflow.lines import changes, order
 from criteo_airflow.pipeline.backfill import Backfill
 from criteo_airflow.sources.listing import list_days
 from tests.daily.lines import rewrite
+from tests.runners.running import command
 
 
 def identities(line):
@@ -50,16 +51,14 @@ def test_a_run_of_the_dag_accepts_its_day_unless_it_is_the_newest(driver):
 
 
 @pytest.mark.parametrize("is_unskipped", [False, True])
-def test_a_skipped_day_that_has_arrived_is_mentioned_until_it_is_accepted(
-    driver, caplog, is_unskipped
-):
+def test_a_skipped_day_that_has_arrived_is_mentioned_until_it_is_accepted(driver, is_unskipped):
     late = (driver.source / "day_1.gz").rename(driver.source / "late")
     order.skip(driver.add(0), 1, "lost")
     order.skip(driver.line(), 3, "it is there, but has drifted")
     assert changes.arrived_days(driver.add(2)) == []
     late.rename(driver.source / "day_1.gz")
-    assert Backfill(driver.settings()).finish()["arrived_days"] == [1]
-    assert "Day 1 (2015-02-16) is skipped in line main, but has arrived" in caplog.text
+    (status,) = command("status", store=driver.store)["lines"]
+    assert status["arrived_days"] == [1] and "is skipped in line main, but has" in status["to_do"]
 
     if is_unskipped:
         order.unskip(driver.line(), 1)

@@ -16,7 +16,7 @@ from criteo_airflow.storage import pointers
 from criteo_airflow.storage.store import Store
 from tests.daily.lines import Driver, ruinous_config, vocabulary_files
 from tests.daily.test_models import true_auc
-from tests.runners.running import preprocess
+from tests.runners.running import command, preprocess
 from tests.schemas import logs
 from tests.training.in_process import train
 
@@ -66,6 +66,9 @@ def test_the_snapshots_model_serves_if_the_first_days_is_refused(driver, month, 
     line = driver.add(3, first_day="2015-02-18", config=ruinous_config(tmp_path))
     assert line.days[3].refused and line.serving.current.model == month[1].key
     require_fresh(line, timedelta(days=1))
+    assert (
+        "Line main needs the model" in command("delete", store=driver.store, model="month")["error"]
+    )
     line.store.remove(month[1].folder)
     with pytest.raises(CriteoError, match=r"needs model 'month'.*the store has lost it"):
         driver.begin(4)
@@ -107,4 +110,4 @@ def test_a_snapshot_gives_its_schema_dates_and_history(tmp_path):
     ours, theirs = (DatasetManifest.get(line.store, each.dataset) for each in (line.days[2], model))
     assert ours.history == theirs.history and line.days[2].next_day_auc > 0.6
     old, new = (logs.vocabulary(each, 1) for each in (made, day_row(line, 2)))
-    assert new[: len(old)] == old and len(set(new)) == len(new) > len(old)
+    assert new == old  # it has reached its max_size, and the day alone would rank it otherwise

@@ -160,6 +160,8 @@ def test_a_waiting_day_makes_way_for_the_day_that_it_waits_for(site):
 
 
 def test_days_that_run_at_once_get_the_vocabularies_of_a_sequential_run(site, five_days, tmp_path):
+    second = record_of(site, runs(site, "backfill")[0]["dag_run_id"])
+    assert second.step("rebalance").updated < site.driver.line().days[0].finished
     lines = site.driver.line(), Driver(five_days, tmp_path, train=False).add(0, 1, 2)
     for number in range(3):
         ours, expected = (vocabulary_files(day_row(line, number)["vocab_dir"]) for line in lines)

@@ -12,7 +12,7 @@ from criteo_airflow.settings import Settings
 
 def publish_line(line: Line, settings: Settings, days: Sequence[LineDay]) -> dict[str, Any]:
     """`days` are all from the line's first on, so that a repository also gets those it missed."""
-    history = history_of(settings, [(day.number, day.key) for day in days])
+    history = history_of(settings, line.history_days(days))
     if not (settings.feast and history and days):
         return {}
     from criteo_airflow.integrations.feast.publishing import publish
