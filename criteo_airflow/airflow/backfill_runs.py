@@ -62,7 +62,8 @@ def advice_on_next_day(run: Run, line: Line, number: int, since: datetime) -> st
 def _runs_before(days: int, states: list[str] | None = None) -> int:
     """Counts this DAG's runs of so many days earlier. The clocks may have changed since."""
     context = get_current_context()
-    dates = [context["logical_date"] - timedelta(days, hours=hours) for hours in (-1, 0, 1)]
+    own: datetime = context["logical_date"]
+    dates = [own - timedelta(days, hours=hours) for hours in (-1, 0, 1)]
     return context["ti"].get_dr_count(context["ti"].dag_id, logical_dates=dates, states=states)
 
 
