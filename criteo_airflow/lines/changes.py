@@ -17,17 +17,34 @@ log = logging.getLogger(__name__)
 LATE = "It came after later days had been added."
 
 
+def _source_of(line: Line, numbers: Collection[int]) -> Source | None:
+    """None if it cannot change."""
+    fixed = line.fixed
+    if not numbers or fixed.source in (GENERATED, TERABYTE):
+        return None
+    settings = Settings().with_credentials(line.store.credentials)
+    places = {"source": fixed.source, "store": line.store.url}
+    return Source(settings.model_copy(update=fixed.pinned | places), fixed.first_date, numbers)
+
+
 def fingerprints_at_source(line: Line, numbers: Collection[int]) -> dict[int, str]:
     """Of those days that are there now. Nothing if the source cannot change, or be listed."""
-    fixed = line.fixed
-    if numbers and fixed.source not in (GENERATED, TERABYTE):
-        settings = Settings().with_credentials(line.store.credentials)
-        places = {"source": fixed.source, "store": line.store.url}
-        settings = settings.model_copy(update=fixed.pinned | places)
-        with suppress(CriteoError, OSError):
-            source = Source(settings, fixed.first_date, only=numbers)
+    with suppress(CriteoError, OSError):
+        if source := _source_of(line, numbers):
             return {n: source.fingerprint(n) for n in source.numbers if n in numbers}
     return {}
+
+
+def changed_days(line: Line, last: int) -> list[int]:
+    """The days up to that one whose files are not those that a run last saw. Gone is unchanged."""
+    days = {day.number: day for day in line.before(last + 1)}
+    try:
+        if source := _source_of(line, days):
+            held = (number for number in source.numbers if number in days)
+            return [n for n in held if source.day(n).key != days[n].source_key]
+    except (CriteoError, OSError) as error:
+        log.warning("The days at the source could not be checked for changes. %s", error)
+    return []
 
 
 def arrived_days(line: Line, since: int = 0) -> list[int]:

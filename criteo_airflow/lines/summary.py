@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from criteo_airflow.errors import CriteoError
-from criteo_airflow.lines.changes import arrivals, arrived_days
+from criteo_airflow.lines.changes import arrivals, arrived_days, changed_days
 from criteo_airflow.lines.expiry import keeps_whole_vocabulary
 from criteo_airflow.lines.line import Line
 from criteo_airflow.manifests.line import now
@@ -97,4 +97,11 @@ def require_fresh(line: Line, max_age: timedelta) -> None:
     if not is_snapshots and served.model not in {day.model for day in line.current.values()}:
         raise CriteoError(
             f"{stale}: its days have been changed or redone since. {line.staleness or ''}".strip()
+        )
+    if changed := changed_days(line, served.day):
+        more = f" and of {len(changed) - 1:,} later day(s)" * (len(changed) > 1)
+        raise CriteoError(
+            f"{stale}: the files of {line.title(changed[0])}{more} have changed at the source. "
+            f"Run {line.command('backfill')}, which redoes them if their rows differ. To keep "
+            "them as they were learned, add --accept-changes."
         )

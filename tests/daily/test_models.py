@@ -128,6 +128,31 @@ def test_tables_and_optimiser_state_grow_and_keep_their_rows(driver, tmp_path, m
 
 
 @slow
+def test_max_age_fails_while_a_day_has_changed_at_the_source(driver, caplog):
+    def check():
+        require_fresh(driver.line(), timedelta(days=1))
+
+    check()
+    line = driver.line()
+    moved = line.fixed.model_copy(update={"source": str(driver.source)})
+    Line(line.store, line.name, moved).save_settings()
+    for gone in ("day_0.gz", "day_2.gz"):
+        (driver.source / gone).unlink()
+    with pytest.raises(CriteoError, match=r"files of day 1 \S+ have changed.*criteo backfill"):
+        check()
+    with pytest.raises(NothingToDo):  # its file was only copied
+        driver.add(1)
+    rewrite(driver.source / "day_3.gz", lambda rows: rows[:900])  # which it has not learned from
+    check()
+    rewrite(driver.source / "day_1.gz", lambda rows: rows[:2900])
+    with pytest.raises(CriteoError, match="changed at the source"):
+        check()
+    shutil.rmtree(driver.source)
+    check()
+    assert "could not be checked" in caplog.text
+
+
+@slow
 def test_another_model_shape_is_refused(driver, tmp_path):
     (config := tmp_path / "wide.yaml").write_text("task: {model: {top_mlp: [256, 1]}}")
     for flags in ({"model": "dcn_v2"}, {"config": str(config)}):
