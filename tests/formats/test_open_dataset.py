@@ -44,6 +44,16 @@ def test_every_format_gives_the_rows_of_the_tsv(preprocess, store, name):
     assert sorted(files) == sorted(store.glob(f"*/{data.key}/**/*{FORMATS[name].suffix}"))
 
 
+def test_status_gives_the_same_paths_by_name(preprocess, command, store):
+    for name in ("parquet", "torchrec"):
+        preprocess(format=name, name=name, train_shards=2)
+    parquet, torchrec = command("status", store=store)["datasets"]
+    assert "parquet" in parquet["names"] and "torchrec" in torchrec["names"]
+    assert sorted(glob.glob(parquet["train_glob"])) == open_dataset(store, "parquet").files()  # noqa: PTH207
+    files = Path(torchrec["data_dir"]).glob(torchrec["test_files"])
+    assert sorted(map(str, files)) == sorted(open_dataset(store, "torchrec").files("test"))
+
+
 def test_a_seed_gives_every_training_row_once_in_another_order(preprocess, store):
     preprocess(train_shards=3)
     data = open_dataset(store)
