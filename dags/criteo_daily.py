@@ -25,7 +25,7 @@ you tick *Override parameters on existing runs*.
 | `vocab` … `output_sensor` | Extend the vocabulary, and write and check the day's data set. |
 | `train` | Evaluates the last accepted model on this day, and warm-starts from it. |
 | `promote` | Makes the last checks, records the day, and promotes or refuses its model. |
-| `deploy` | Creates or updates a SageMaker endpoint with the line's serving model. Optional. |
+| `deploy` | Takes the line's serving model to a SageMaker endpoint and MLflow's alias. Optional. |
 | `clean` | Deletes intermediate files. Optional. |
 
 `promote` stops a day on which the previous model's AUC has fallen or its calibration has moved.
