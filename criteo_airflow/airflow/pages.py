@@ -1,6 +1,5 @@
-"""The plugin's routes. A request names a run, and only that run or the deployment names a store."""
+"""The plugin's routes. A request names a run, and only that run or its DAG names a store."""
 
-import threading
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from http import HTTPStatus
@@ -10,44 +9,73 @@ from urllib.parse import urlencode
 from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity
 from airflow.api_fastapi.core_api.security import GetUserDep, requires_access_dag
 from airflow.models.dagrun import DagRun
-from airflow.utils.session import create_session
 from fastapi import Depends, FastAPI, HTTPException, Request
 from fastapi.responses import HTMLResponse, RedirectResponse, Response
-from sqlalchemy import select
 
-from criteo_airflow.airflow.run_state import UNFINISHED, RunState
-from criteo_airflow.airflow.tracking import opened_store
+from criteo_airflow.airflow.conf import Setup
+from criteo_airflow.airflow.dag_runs import find_runs, link_to, record_id, state_of, store_of
+from criteo_airflow.airflow.known_dags import known_dags
+from criteo_airflow.airflow.on_call import statuses
+from criteo_airflow.airflow.run_state import UNFINISHED
 from criteo_airflow.errors import CriteoError
-from criteo_airflow.manifests.runs import RunRecord, run_id_of
+from criteo_airflow.manifests.runs import RunRecord
+from criteo_airflow.report import on_call
 from criteo_airflow.report.loading import LISTED_RUNS, latest, of_run
 from criteo_airflow.report.page import ListedRun, Live, notice, page_of
 from criteo_airflow.report.verdict import Tone, Verdict
-from criteo_airflow.settings import DAILY_DAG, SNAPSHOT_DAG
-from criteo_airflow.settings.data import GENERATED
+from criteo_airflow.settings import SNAPSHOT_DAG
 from criteo_airflow.storage.store import Store
 
-DAGS = (SNAPSHOT_DAG, DAILY_DAG)
-# A connection's credentials and Matplotlib's settings are both global to the process.
-ONE_AT_A_TIME = threading.Lock()
+HEADERS = {"Cache-Control": "no-store", "Content-Security-Policy": "frame-ancestors 'self'"}
 
 app = FastAPI(openapi_url=None)
 
 
-def readable_dags(request: Request, user: GetUserDep) -> list[str]:
+class Visitor:
     """Airflow does not guard a plugin's routes, so every route depends on this."""
 
-    def is_readable(dag_id: str) -> bool:
+    def __init__(self, request: Request, user: GetUserDep) -> None:
+        self._request, self._user, self.dags = request, user, known_dags()
+        self.readable = [
+            dag_id
+            for dag_id in self.dags
+            if all(self._may("GET", entity, dag_id) for entity in (None, DagAccessEntity.RUN))
+        ]
+
+    def may_trigger(self, dag_id: str) -> bool:
+        return self._may("POST", DagAccessEntity.RUN, dag_id)
+
+    def _may(self, method: Any, entity: DagAccessEntity | None, dag_id: str) -> bool:
         try:
-            for entity in (None, DagAccessEntity.RUN):
-                requires_access_dag("GET", entity, dag_id)(request, user)
+            requires_access_dag(method, entity, dag_id)(self._request, self._user)
         except HTTPException:
             return False
         return True
 
-    return list(filter(is_readable, DAGS))
+    @property
+    def main_dag(self) -> Setup | None:
+        """The one whose store is shown whole, if the visitor may read every DAG of that store."""
+        if not self.readable:
+            return None
+        main = self.dags[SNAPSHOT_DAG if SNAPSHOT_DAG in self.readable else self.readable[0]]
+        stores = {each.store for name, each in self.dags.items() if name not in self.readable}
+        return None if main.store.rstrip("/") in {url.rstrip("/") for url in stores} else main
+
+    def listed(self, shown: Any = None) -> list[ListedRun]:
+        return [
+            ListedRun(
+                run.dag_id,
+                run.run_id,
+                run.start_date or run.run_after,
+                _state_in_words(run),
+                is_shown=shown is not None and run.id == shown.id,
+                link=link_to(run),
+            )
+            for run in find_runs(DagRun.dag_id.in_(self.readable), most=LISTED_RUNS)
+        ]
 
 
-Readable = Annotated[list[str], Depends(readable_dags)]
+SignedIn = Annotated[Visitor, Depends()]
 
 
 @app.exception_handler(HTTPException)
@@ -59,77 +87,50 @@ def signed_out(request: Request, error: HTTPException) -> Response:
     return _refusal(error.status_code, "Sign in to Airflow first.")
 
 
-def _refusal(status: int, headline: str) -> HTMLResponse:
-    return _html(notice(Verdict("bad", HTTPStatus(status).phrase, headline), Live()), status)
-
-
-def _html(page: bytes, status: int = 200) -> HTMLResponse:
-    return HTMLResponse(page, status, {"Cache-Control": "no-store"})
-
-
 @app.get("/")
-def last_run(readable: Readable) -> HTMLResponse:
-    if runs := _runs(DagRun.dag_id.in_(readable), DagRun.start_date.is_not(None), most=1):
-        return _run_page(runs[0], Live(_listed(readable, runs[0])))
-    return whole_store(readable)
+def side_bar(visitor: SignedIn) -> HTMLResponse:
+    """The lines. Where there is none, the run that started last."""
+    if not visitor.readable:
+        return _refusal(403, "This needs permission to read a DAG with the tag criteo.")
+    if lines := statuses(visitor.dags, visitor.readable, visitor.may_trigger):
+        return _html(on_call.page_of(lines, visitor.listed()))
+    for run in find_runs(DagRun.dag_id.in_(visitor.readable), DagRun.start_date.is_not(None)):
+        return _run_page(visitor.dags[run.dag_id], run, Live(visitor.listed(run)))
+    if visitor.main_dag:
+        return whole_store(visitor)
+    return _html(notice(Verdict("idle", "No runs", "Nothing has run yet."), Live(visitor.listed())))
 
 
 @app.get("/run")
-def one_run(dag_id: str, run_id: str, readable: Readable, listed: bool = False) -> HTMLResponse:
-    if dag_id not in DAGS:
-        return _refusal(404, f"Only runs of {' and '.join(DAGS)} have a report.")
-    if dag_id not in readable:
+def one_run(dag_id: str, run_id: str, visitor: SignedIn, listed: bool = False) -> HTMLResponse:
+    if dag_id not in visitor.dags:
+        return _refusal(404, "Only the runs of a DAG with the tag criteo have a report.")
+    if dag_id not in visitor.readable:
         return _refusal(403, f"This needs permission to read {dag_id} and its runs.")
-    if not (runs := _runs(DagRun.dag_id == dag_id, DagRun.run_id == run_id, most=1)):
-        return _refusal(404, f"{dag_id} has no such run.")
-    return _run_page(runs[0], Live(links_back=listed))
+    for run in find_runs(DagRun.dag_id == dag_id, DagRun.run_id == run_id):
+        return _run_page(visitor.dags[dag_id], run, Live(links_back=listed))
+    return _refusal(404, f"{dag_id} has no such run.")
 
 
 @app.get("/store")
-def whole_store(readable: Readable) -> HTMLResponse:
-    """What the deployment's store got last, from either DAG or from the command line."""
-    if len(readable) < len(DAGS):
-        return _refusal(403, f"This needs permission to read {' and '.join(DAGS)}.")
-    live = Live(_listed(readable, None))
-    return _respond({}, live, lambda store: page_of(latest(store), live).html)
+def whole_store(visitor: SignedIn) -> HTMLResponse:
+    """What the store got last, from any DAG or from the command line."""
+    if not (setup := visitor.main_dag):
+        return _refusal(403, "This needs permission to read every DAG that uses the store.")
+    live = Live(visitor.listed())
+    return _respond(setup, {}, live, lambda store: page_of(latest(store), live).html)
 
 
-def _runs(*conditions: Any, most: int = LISTED_RUNS) -> list[Any]:
-    """The last to have started comes first. A backfill's `run_after` lies years back."""
-    names = ("id", "dag_id", "run_id", "run_after", "start_date", "state", "conf")
-    query = select(*(getattr(DagRun, name) for name in names)).where(*conditions)
-    order = (DagRun.start_date.is_(None), DagRun.start_date.desc())
-    with create_session(scoped=False) as session:
-        return list(session.execute(query.order_by(*order).limit(most)))
-
-
-def _listed(readable: list[str], shown: Any) -> list[ListedRun]:
-    return [
-        ListedRun(
-            run.dag_id,
-            run.run_id,
-            run.start_date or run.run_after,
-            _state_of(run),
-            is_shown=bool(shown) and (run.dag_id, run.run_id) == (shown.dag_id, shown.run_id),
-            link="run?" + urlencode({"dag_id": run.dag_id, "run_id": run.run_id, "listed": 1}),
-        )
-        for run in _runs(DagRun.dag_id.in_(readable))
-    ]
-
-
-def _state_of(run: Any) -> str:
+def _state_in_words(run: Any) -> str:
     return "succeeded" if run.state == "success" else run.state
 
 
-def _run_page(run: Any, live: Live) -> HTMLResponse:
-    with create_session(scoped=False) as session:
-        state = RunState(session.get_one(DagRun, run.id), session)
-
+def _run_page(setup: Setup, run: Any, live: Live) -> HTMLResponse:
     def page(store: Store) -> bytes:
-        record = RunRecord.find(store, run_id_of(run.dag_id, run.run_id, run.run_after))
+        state, record = state_of(run), RunRecord.find(store, record_id(run))
         if record and (record := state.correct(record)).steps:
             return page_of(replace(of_run(store, record), airflow_state=state.state), live).html
-        status = _state_of(run).capitalize()
+        status = _state_in_words(run).capitalize()
         if run.state in UNFINISHED:
             return notice(Verdict("idle", status, "The run has not got going yet."), live)
         reason = (
@@ -140,14 +141,23 @@ def _run_page(run: Any, live: Live) -> HTMLResponse:
         tone: Tone = "bad" if run.state == "failed" else "warn"
         return notice(Verdict(tone, status, "There is nothing to show.", reason), live)
 
-    return _respond(run.conf or {}, live, page)
+    return _respond(setup, run.conf, live, page)
 
 
-def _respond(conf: Mapping[str, Any], live: Live, make: Callable[[Store], bytes]) -> HTMLResponse:
+def _respond(
+    setup: Setup, conf: Mapping[str, Any], live: Live, make: Callable[[Store], bytes]
+) -> HTMLResponse:
     try:
-        # The source is not read, so no credentials are needed for it.
-        with ONE_AT_A_TIME, opened_store({**conf, "source": GENERATED}) as store:
+        with store_of(setup, conf) as store:
             return _html(make(store))
     except (CriteoError, OSError) as error:
         verdict = Verdict("bad", "Unreadable", "The store cannot be read.", str(error))
         return _html(notice(verdict, live))
+
+
+def _refusal(status: int, headline: str) -> HTMLResponse:
+    return _html(notice(Verdict("bad", HTTPStatus(status).phrase, headline), Live()), status)
+
+
+def _html(page: bytes, status: int = 200) -> HTMLResponse:
+    return HTMLResponse(page, status, HEADERS)

@@ -21,7 +21,7 @@ class MarkedRuns:
     @hookimpl
     def on_dag_run_failed(self, dag_run: Any, msg: str) -> None:
         if "manually set" in msg:
-            from criteo_airflow.airflow.marking import record_marking
+            from criteo_airflow.airflow.dag_runs import record_marking
 
             record_marking(dag_run)
 

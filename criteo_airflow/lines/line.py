@@ -48,8 +48,12 @@ class Line:
 
     @classmethod
     def all(cls, store: Store) -> list[Self]:
-        names = (name for name in store.children(ROOT) if not name.startswith("."))
-        return [line for line in store.map(lambda name: cls.find(store, name), names) if line]
+        found = store.map(lambda name: cls.find(store, name), cls.names(store))
+        return [line for line in found if line]
+
+    @staticmethod
+    def names(store: Store) -> list[str]:
+        return [name for name in store.children(ROOT) if not name.startswith(".")]
 
     def again(self) -> Self:
         return type(self)(self.store, self.name, self.fixed)

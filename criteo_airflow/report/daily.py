@@ -6,27 +6,47 @@ from matplotlib.axes import Axes
 
 from criteo_airflow.lines.line import Line
 from criteo_airflow.manifests.line import LineDay
-from criteo_airflow.report.drawing import ALARM, MAIN, SECOND, Words, by_day, finish, scale
+from criteo_airflow.report.drawing import (
+    ALARM,
+    DASHED,
+    MAIN,
+    MUTED,
+    SECOND,
+    Words,
+    by_day,
+    finish,
+    scale,
+)
 from criteo_airflow.report.figures import counted, metric, percent, short
 from criteo_airflow.report.parts import Chart, Section, Table
 
 LISTED_DAYS = 60
 
 
+def learned_days(line: Line) -> list[LineDay]:
+    return [day for day in line.days.values() if day.number not in line.skipped]
+
+
 def section(line: Line) -> Section | None:
     """The line as it is now, which may be further than the report's run."""
-    if not (days := [day for day in line.days.values() if day.number not in line.skipped]):
+    if not (days := learned_days(line)):
         return None
     lead = f"{counted(len(days), 'day')}, up to {line.title(days[-1].number)}."
     if line.serving:
         lead += f" The model of day {line.serving.current.day} is serving."
-    charts = [_auc(days)] if any(day.held_out_auc or day.next_day_auc for day in days) else []
+    charts = quality_charts(days)
     first, last = (sum(day.vocab_sizes) for day in (days[0], days[-1]))
     if last:
         charts += _trend(days, "Vocabulary growth", f"From {first:,} to {last:,} ids.", _ids, short)
     note = "The mean share, by the previous day's vocabulary."
     charts += _trend(days, "Unknown tokens by day", note, _unknown, percent)
-    return Section(f"Line {line.name}", lead, charts, [_table(line, days[-LISTED_DAYS:])])
+    listed = table(line, days[-LISTED_DAYS:], is_open=len(days) < 9)
+    return Section(f"Line {line.name}", lead, charts, [listed])
+
+
+def quality_charts(days: list[LineDay]) -> list[Chart]:
+    charts = [_auc(days)] if any(day.held_out_auc or day.next_day_auc for day in days) else []
+    return charts + ([_calibration(days)] if any(day.next_day_calibration for day in days) else [])
 
 
 def _ids(day: LineDay) -> float:
@@ -72,7 +92,17 @@ def _auc(days: list[LineDay]) -> Chart:
     return finish(axes, "Next-day AUC", "The previous model, on a day it has not seen.", legend)
 
 
-def _table(line: Line, days: list[LineDay]) -> Table:
+def _calibration(days: list[LineDay]) -> Chart:
+    axes = by_day([day.number for day in days])
+    axes.axhline(1, **DASHED)
+    values = _plot(axes, {day.number: day.next_day_calibration for day in days}, MAIN)
+    axes.set_ylim(min(*values, 0.9) / 1.05, max(*values, 1.1) * 1.05)
+    scale(axes.yaxis, "{:.3g}".format)
+    note = "The previous model's predicted clicks / real clicks."
+    return finish(axes, "Next-day calibration", note, {"next day": MAIN, "ideal": MUTED})
+
+
+def table(line: Line, days: list[LineDay], *, is_open: bool) -> Table:
     stale = set(line.stale)
     rows = [
         [
@@ -81,12 +111,13 @@ def _table(line: Line, days: list[LineDay]) -> Table:
             f"{_ids(day):,}",
             metric(day.next_day_auc),
             metric(day.held_out_auc),
+            metric(day.next_day_calibration),
             "Stale. " * (day.number in stale) + _promotion(line, day),
         ]
         for day in reversed(days)
     ]
-    head = ["Day", "Rows", "Ids", "Next-day AUC", "Held-out AUC", "Its model"]
-    return Table("The latest days", head, rows, (5,), is_open=len(rows) < 9)
+    head = ["Day", "Rows", "Ids", "Next-day AUC", "Held-out AUC", "Calibration", "Its model"]
+    return Table("The latest days", head, rows, (6,), is_open=is_open)
 
 
 def _promotion(line: Line, day: LineDay) -> str:

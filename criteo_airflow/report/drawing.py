@@ -27,6 +27,7 @@ VARIABLES = {
     RULE: "rule",
     INK: "ink",
 }
+DASHED: dict[str, Any] = {"color": MUTED, "linewidth": 1, "linestyle": (0, (4, 3))}
 # In points. A chart is as wide as a phone, so its text is never scaled down by much.
 WIDTH, HEIGHT = 340, 200
 STYLE: dict[Any, Any] = {

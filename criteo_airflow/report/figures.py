@@ -5,6 +5,8 @@ from datetime import UTC, datetime
 from rich.filesize import decimal
 
 ABSENT = "\N{EN DASH}"
+# Each with its length in seconds, and the time from which it is used.
+UNITS = (("days", 86_400, 172_800), ("h", 3600, 7200), ("min", 60, 120), ("s", 1, 1))
 
 
 def short(number: float) -> str:
@@ -21,7 +23,7 @@ def size(number: float) -> str:
 
 
 def duration(seconds: float) -> str:
-    for unit, length, start in (("h", 3600, 7200), ("min", 60, 120), ("s", 1, 1)):
+    for unit, length, start in UNITS:
         if seconds >= start:
             return f"{seconds / length:.1f}".removesuffix(".0") + f" {unit}"
     return f"{float(f'{seconds * 1000:.2g}'):g} ms"

@@ -109,7 +109,7 @@ def of_run(store: Store, run: RunRecord) -> ReportData:
     )
     if run.is_daily:
         name = plan.settings.line if plan else run.result.get("line")
-        data.lines = [line for line in data.read(_lines) or [] if name in (line.name, None)]
+        data.lines = [line for line in data.read(_lines) or [] if line.name == name]
     if data.dataset and run.state == "succeeded":
         days = (day for line in data.lines for day in line.days.values())
         data.day = next((day for day in days if day.dataset == data.dataset.key), None)

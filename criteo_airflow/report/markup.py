@@ -13,12 +13,8 @@ from markupsafe import Markup, escape
 
 from criteo_airflow.report import figures
 
-# The only script, and only inside Airflow, which keeps its theme in the browser's local storage.
-THEME_SCRIPT = """
-const follow = () => { document.documentElement.dataset.theme = localStorage.getItem("theme"); };
-follow();
-addEventListener("storage", follow);
-"""
+FOLDER = Path(__file__).with_name("templates")
+SCRIPT = (FOLDER / "live.js").read_text()
 
 
 def _code(message: str) -> Markup:
@@ -27,7 +23,7 @@ def _code(message: str) -> Markup:
 
 
 TEMPLATES = Environment(
-    loader=FileSystemLoader(Path(__file__).with_name("templates")),
+    loader=FileSystemLoader(FOLDER),
     autoescape=True,
     undefined=StrictUndefined,
     trim_blocks=True,
@@ -35,14 +31,15 @@ TEMPLATES = Environment(
 )
 TEMPLATES.filters.update(
     code=_code,
+    duration=figures.duration,
     quoted=shlex.quote,
     metric=figures.metric,
     moment=figures.moment,
     whole="{:,}".format,
 )
 TEMPLATES.globals.update(
-    theme_script=Markup(THEME_SCRIPT),
-    theme_hash=base64.b64encode(hashlib.sha256(THEME_SCRIPT.encode()).digest()).decode(),
+    script=Markup(SCRIPT),
+    script_hash=base64.b64encode(hashlib.sha256(SCRIPT.encode()).digest()).decode(),
 )
 
 

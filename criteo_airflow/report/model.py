@@ -7,6 +7,7 @@ import numpy as np
 from criteo_airflow.manifests.model import Metrics, ModelManifest
 from criteo_airflow.models import MODELS
 from criteo_airflow.report.drawing import (
+    DASHED,
     MAIN,
     MUTED,
     SECOND,
@@ -24,7 +25,6 @@ SMOOTH_POINTS = 12
 CHARTED_MODELS, LISTED_MODELS = 9, 30
 # The fields of a model's row that are not among the settings in which the models differ.
 NOT_SETTINGS = {"name", "key", "model", "auc", "log_loss", "table_bytes", "seconds"}
-DASHED: dict[str, Any] = {"color": MUTED, "linewidth": 1, "linestyle": (0, (4, 3))}
 
 
 def section(data: ReportData) -> Section | None:

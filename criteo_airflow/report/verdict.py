@@ -45,7 +45,7 @@ def verdict_on(data: ReportData, slow: list[Straggler]) -> Verdict:
     scores = scores_of(data)
     verdict = _without_new_output(data) or _finished(data, scores)
     verdict.rows, verdict.scores = _rows(data), scores
-    if verdict.status not in ("Empty", "Skipped"):
+    if verdict.status != "Empty" and not _has_made_nothing(data.run):
         verdict.checks = _checks(data)
     verdict.warnings = _warnings(data, slow)
     if verdict.tone in ("good", "warn") and verdict.warnings:
@@ -54,11 +54,17 @@ def verdict_on(data: ReportData, slow: list[Straggler]) -> Verdict:
     return verdict
 
 
+def _has_made_nothing(run: RunRecord | None) -> bool:
+    """Whether it is a DAG run that has ended well without a data set."""
+    if run is None or run.command or run.state != "succeeded":
+        return False
+    return not any(map(run.step, SENSORS))
+
+
 def _without_new_output(data: ReportData) -> Verdict | None:
     if run := data.run:
         if failure := run.failure:
-            where = failure.name if failure.name.startswith("after ") else f"at {failure.name}"
-            return Verdict("bad", "Failed", f"The run stopped {where}.", failure.note)
+            return Verdict("bad", "Failed", f"The run {where_it_stopped(failure)}.", failure.note)
         if run.state == "running":
             return _still_running(run, data.airflow_state)
         if run.last_step == MARKED_SUCCESS:
@@ -72,7 +78,10 @@ def _without_new_output(data: ReportData) -> Verdict | None:
             return Verdict("good", "Finished", f"The {job} job has finished.", reason)
         if run.last_step == "transform_fn":
             return Verdict("good", "Finished", "The transform_fn was written.")
-        if not run.command and not any(map(run.step, SENSORS)):
+        if _has_made_nothing(run):
+            if "day" not in run.result:  # it has skipped a day, or rolled back
+                action = next(step for step in run.steps if step.state == "done")
+                return Verdict("good", "Succeeded", action.note)
             return Verdict("idle", "Skipped", "The run had nothing to do.", run.steps[-1].note)
         return None
     if data.dataset or data.model or data.lines:
@@ -84,14 +93,23 @@ def _without_new_output(data: ReportData) -> Verdict | None:
     return Verdict("idle", "Empty", "Nothing has run in this store yet.")
 
 
-def _still_running(run: RunRecord, airflow_state: str | None) -> Verdict:
+def where_it_stopped(failure: Step) -> str:
+    return f"stopped {'' if failure.name.startswith('after ') else 'at '}{failure.name}"
+
+
+def where_it_is(run: RunRecord) -> tuple[str, str]:
+    """With what it waits for, or why it is tried again."""
     step = max(run.steps, key=lambda each: each.updated)
     where = {
         "running": f"is at {step.name}",
         "waiting": f"is waiting at {step.name}",
         "retrying": f"will try {step.name} again",
     }.get(step.state, f"has got past {step.name}")
-    note = step.note if step.state in ("waiting", "retrying") else ""
+    return where, step.note if step.state in ("waiting", "retrying") else ""
+
+
+def _still_running(run: RunRecord, airflow_state: str | None) -> Verdict:
+    where, note = where_it_is(run)
     if airflow_state:
         return Verdict("idle", airflow_state.capitalize(), f"The run {where}.", note)
     reason = (

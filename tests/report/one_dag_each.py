@@ -1,6 +1,6 @@
-"""An auth manager whose users may read only the DAG that they are named after.
+"""An auth manager whose users may read only the DAG that they are named after, and change nothing.
 
-Run in a home's environment, it prints what the plugin answers a user at each path.
+Run in a home's environment, it prints what the plugin answers each user at each path.
 """
 
 import json
@@ -8,10 +8,12 @@ import sys
 
 from airflow.api_fastapi.auth.managers.simple.simple_auth_manager import SimpleAuthManager
 
+USERS = ("criteo_snapshot", "criteo_daily", "acme", "beta", "beta_eu", "another_dag")
+
 
 class OneDagEach(SimpleAuthManager):
     def is_authorized_dag(self, *, method, user, access_entity=None, details=None):
-        return details.id == user.username
+        return method == "GET" and details.id == user.username
 
 
 def main(*paths):
@@ -22,10 +24,10 @@ def main(*paths):
     from criteo_airflow.airflow.pages import app
 
     manager, answers = init_auth_manager(), {}
-    for name in ("criteo_snapshot", "criteo_daily", "another_dag"):
+    for name in USERS:
         token = manager.generate_jwt(SimpleAuthManagerUser(username=name, role="viewer"))
         client = TestClient(app, headers={"Authorization": f"Bearer {token}"})
-        answers[name] = [client.get(path).status_code for path in paths]
+        answers[name] = [(reply.status_code, reply.text) for reply in map(client.get, paths)]
     print(json.dumps(answers))
 
 

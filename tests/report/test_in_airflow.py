@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,21 +13,36 @@ import requests
 from playwright.sync_api import expect
 
 from criteo_airflow.airflow.embedded.home import private_environment
+from criteo_airflow.lines.availability import Availability
+from criteo_airflow.lines.line import Line
+from criteo_airflow.manifests.line import DayLease, now
 from criteo_airflow.manifests.runs import RunRecord
 from criteo_airflow.storage.store import Store
 from tests.browser import PATIENCE_MS, sign_in
 from tests.orchestration.airflow_ui import DagRun, criteo_ui, eventually
+from tests.orchestration.copies import copy_dag
 from tests.report.pages import MARKUP, Page
-from tests.support import ROOT
+from tests.support import ROOT, released_store
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
-def airflow(browser, tmp_path_factory):
+def folder(tmp_path_factory):
+    """The project's DAGs, a copy with its own store, and two copies that share another."""
+    folder = tmp_path_factory.mktemp("ui")
+    shutil.copytree(ROOT / "dags", folder / "dags")
+    for dag_id, store, line in (("acme", "a", "main"), ("beta", "b", "us"), ("beta_eu", "b", "eu")):
+        settings = f"store: ../{store}/store\nline: {line}"
+        copy_dag("daily", folder / "dags", dag_id, settings, schedule=None)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def airflow(browser, folder):
     # Only a connection leads to the bucket that a test makes.
     closed = {"STORAGE_EMULATOR_HOST": "http://127.0.0.1:9"}
-    with criteo_ui(tmp_path_factory.mktemp("ui"), **closed) as services:
+    with criteo_ui(folder, flags=["--dags", "dags"], **closed) as services:
         yield services
 
 
@@ -36,14 +52,14 @@ def tab(browser, airflow):
     tab.set_default_timeout(PATIENCE_MS)
     tab.goto(airflow.url)
     sign_in(tab, airflow)
-    tab.get_by_role("link", name="Criteo", exact=True).click()
+    expect(tab.get_by_role("link", name="Criteo", exact=True)).to_be_visible()
     return tab
 
 
 @pytest.fixture(scope="module")
 def run(airflow, tab):
     """The first run, triggered from the form."""
-    expect(framed(tab).locator("h1")).to_have_text("Nothing has run in this store yet.")
+    expect(side_bar(airflow, tab).locator("h1")).to_have_text("Nothing has run in this store yet.")
     tab.goto(f"{airflow.url}/dags/criteo_snapshot")
     tab.get_by_role("button", name="Trigger").first.click()
     form = tab.get_by_role("dialog")
@@ -54,6 +70,12 @@ def run(airflow, tab):
     run = DagRun(airflow, "criteo_snapshot", listed["dag_run_id"])
     assert run.finish() == "success"
     return run
+
+
+def side_bar(airflow, tab):
+    tab.goto(airflow.url)
+    tab.get_by_role("link", name="Criteo", exact=True).click()
+    return framed(tab)
 
 
 def report_tab(airflow, tab, run):
@@ -145,20 +167,6 @@ def test_the_routes_need_the_login(airflow, run):
         assert get(airflow, path).ok
 
 
-def test_the_routes_need_permission_to_read_the_dag(airflow, run):
-    environment = private_environment(Path(airflow.login["log"]).parent) | {
-        "AIRFLOW__CORE__AUTH_MANAGER": "tests.report.one_dag_each.OneDagEach",
-        "CRITEO_STORE": airflow.login["store"],
-    }
-    program = [sys.executable, "-m", "tests.report.one_dag_each", "/", path_of(run), "/store"]
-    output = subprocess.check_output(program, env=environment, cwd=ROOT)
-    assert json.loads(output.splitlines()[-1]) == {
-        "criteo_snapshot": [200, 200, 403],
-        "criteo_daily": [403, 403, 403],
-        "another_dag": [403, 403, 403],
-    }
-
-
 def test_a_request_cannot_name_a_store(airflow, run, store):
     for path in ("/?", "/store?", f"{path_of(run)}&"):
         text = get(airflow, path + urlencode({"store": store})).text
@@ -184,9 +192,7 @@ def test_a_failed_run_in_a_bucket_is_listed_with_its_reason(
     (left,) = eventually(lambda: [path for path in bucket.sizes("runs") if path.endswith(".html")])
     assert MARKUP in Page(bucket.read(left).decode()).text
 
-    tab.goto(airflow.url)
-    tab.get_by_role("link", name="Criteo", exact=True).click()
-    page = framed(tab)
+    page = side_bar(airflow, tab)
     expect(page.locator("h1")).to_have_text("The run stopped at plan.")
     expect(page.locator(".reason")).to_contain_text(MARKUP)
     expect(page.locator("img")).to_have_count(0)
@@ -226,6 +232,83 @@ def test_the_report_has_airflows_state_after_clearing_and_marking(airflow, tab, 
         "GET", f"{run.path}/taskInstances/apply/logs/{run.task('apply')['try_number']}"
     )
     assert "apply: reused" in str(log)
+
+
+@pytest.fixture(scope="module")
+def acme(folder):
+    """From here on there are lines, each of which has promoted days 0 to 2."""
+    lines = released_store(folder / "b") / "lines"
+    for name in ("us", "eu"):
+        shutil.copytree(lines / "main", lines / name)
+    (lines / "main").rename(lines / "trial")
+    return Line.get(Store(str(released_store(folder / "a"))), "main")
+
+
+def card(airflow, tab):
+    return side_bar(airflow, tab).locator(".line", has_text="Line main")
+
+
+def test_the_side_bar_shows_every_line_of_every_copy(airflow, tab, acme):
+    page = side_bar(airflow, tab)
+    expect(page.locator(".line")).to_have_count(4)
+    names = page.locator(".line h2").all_inner_texts()
+    assert sorted(names) == ["Line eu", "Line main", "Line trial", "Line us"]
+    line = page.locator(".line", has_text=acme.store.url)
+    expect(line.locator(".figure")).to_have_text(
+        ["Day 2", f"{acme.days[2].next_day_auc:.4f}", "Day 3"]
+    )
+    expect(line.get_by_role("img", name="Next-day AUC")).to_be_visible()
+
+
+def test_a_visitor_sees_only_the_runs_and_lines_of_readable_dags(airflow, run, acme):
+    environment = private_environment(Path(airflow.login["log"]).parent) | {
+        "AIRFLOW__CORE__AUTH_MANAGER": "tests.report.one_dag_each.OneDagEach"
+    }
+    program = [sys.executable, "-m", "tests.report.one_dag_each", "/", path_of(run), "/store"]
+    output = subprocess.check_output(program, env=environment, cwd=ROOT)
+    answers, seen = json.loads(output.splitlines()[-1]), {}
+    for user, replies in answers.items():
+        first = replies[0][1]
+        seen[user] = [status for status, _ in replies], re.findall("<h2>Line (.*)</h2>", first)
+        assert not Page(first).has("form") and (run.id in first) == (user == run.dag_id)
+    assert seen == {
+        "criteo_snapshot": ([200, 200, 403], []),
+        "criteo_daily": ([200, 403, 403], []),
+        "acme": ([200, 403, 200], ["main"]),
+        "beta": ([200, 403, 403], ["us"]),
+        "beta_eu": ([200, 403, 403], ["eu"]),
+        "another_dag": ([403, 403, 403], []),
+    }
+
+
+def test_a_rollback_from_the_page_waits_for_a_paused_dag_and_then_shows(airflow, tab, acme):
+    line = card(airflow, tab)
+    line.locator("summary", has_text="Roll back").click()
+    line.get_by_role("textbox", name="Reason").fill(MARKUP)
+    line.get_by_role("button", name="Roll back").click()
+    expect(line).to_contain_text("A run was triggered to roll back. Unpause the DAG.")
+    airflow.call("PATCH", "dags/acme", is_paused=False)
+    expect(line.locator(".serving .figure")).to_have_text("Day 1")
+    expect(line.locator("li", has_text="from day 2 to day 1").locator("q")).to_have_text(MARKUP)
+    expect(line.locator("img")).to_have_count(0)
+
+
+def test_a_late_day_and_a_failed_run_show_until_the_day_is_skipped(airflow, tab, acme):
+    waiting = RunRecord(id="1", dag_id="acme", last_step="clean", result={"day": 3})
+    waiting.updated("wait_for_day", "waiting", now(), "day 3 is not there").save(acme.store)
+    Availability(is_reported_late=True).write(acme.store, f"{waiting.folder}/arrival.json")
+    acme.put(3, DayLease(run=waiting.id))
+    assert airflow.trigger("acme", source=f"/nowhere/{MARKUP}").finish() == "failed"
+    line = card(airflow, tab)
+    expect(line.locator("li", has_text="Late")).to_contain_text("day 3 is not there")
+    expect(line.locator("li", has_text="Stopped")).to_contain_text(MARKUP)
+    expect(line.locator("img")).to_have_count(0)
+
+    line.locator("summary", has_text="Skip a day").click()
+    line.get_by_role("button", name="Skip a day").click()
+    expect(line.locator(".next .figure")).to_have_text("Day 4")
+    expect(line).to_contain_text("Day 3 (2015-02-18) was skipped")
+    expect(line.locator("li.bad")).to_have_count(0)
 
 
 def test_loading_the_plugin_imports_nothing_of_ours(tmp_path):

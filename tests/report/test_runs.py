@@ -24,7 +24,7 @@ WHOLE = [*BEFORE_SENSOR, "vocab_sensor", "apply", "reshard", "output_sensor", "p
 
 @pytest.fixture
 def record(source, store):
-    def record(done, last=None, state="failed", note="", dag_id="criteo_snapshot"):
+    def record(done, last=None, state="failed", note="", dag_id="criteo_snapshot", **result):
         now = datetime.now(UTC)
         began = now - timedelta(minutes=1)
         steps = [Step(name=name, state="done", note=f"{name} says", started=began) for name in done]
@@ -38,7 +38,7 @@ def record(source, store):
             dag_run_id=str(now),
             last_step=last if state == "done" else "publish",
             steps=steps,
-            result={"dataset": plan.dataset.key} if "publish" in done else {},
+            result={"dataset": plan.dataset.key} if "publish" in done else result,
         )
         plan.write(Store(str(store)), run.plan_path)
         run.save(Store(str(store)))
@@ -74,8 +74,15 @@ def test_an_unfinished_run_says_where_it_is(store, record, state, headline):
 
 
 def test_a_run_with_nothing_to_do_says_so(store, record):
-    record(["wait_for_day"], "plan", "done", "Day 3 has not changed.", "criteo_daily")
+    record(["wait_for_day"], "plan", "done", "Day 3 has not changed.", "criteo_daily", day=3)
     assert "The run had nothing to do. Day 3 has not changed." in report(store).text
+
+
+def test_a_run_that_has_rolled_back_says_so(store, record):
+    record(["roll_back"], "deploy", "done", dag_id="criteo_daily", serving_day=3)
+    page = report(store)
+    assert (page.result["status"], page.result["verdict"]) == ("Succeeded", "roll_back says")
+    assert "Sensors" not in page.text
 
 
 def test_the_report_is_of_what_was_done_last_unless_a_run_is_named(source, store, record):
