@@ -150,6 +150,7 @@ from criteo_airflow.storage.store import Store
 initdb()
 dag = DagBag(sys.argv[1]).dags["criteo_daily"]
 dag.get_task("wait_for_day").timeout = 4
+dag.get_task("wait_for_day").on_failure_callback = []  # a busy Airflow may never call them
 dag.test(logical_date=None, run_conf={"source": sys.argv[2], "store": sys.argv[3], "day": 5})
 (record,) = RunRecord.all(Store(sys.argv[3]))
 print(json.dumps(record.failure.note), flush=True)

@@ -104,6 +104,7 @@ def test_a_sensor_waits_without_a_slot_and_fails_at_once_on_damage(
         eventually(lambda: run.task(sensor)["state"] == "deferred")
         eventually(lambda: airflow.call("GET", "pools/default_pool")["occupied_slots"] == 0)
         eventually(lambda: record_of(airflow, run).step(sensor).state == "waiting")
+        assert record_of(airflow, run).step("publish") is None  # it was cleared too
         attempt = run.task(sensor)["try_number"]
 
         file.write_bytes(content[:-3])
