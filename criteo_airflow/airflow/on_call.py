@@ -13,6 +13,7 @@ from criteo_airflow.airflow.conf import Setup
 from criteo_airflow.airflow.dag_runs import find_runs, link_to, record_id, state_of, store_of
 from criteo_airflow.airflow.daily_sensors import AVAILABILITY
 from criteo_airflow.airflow.run_state import UNFINISHED
+from criteo_airflow.airflow.wording import for_airflow
 from criteo_airflow.errors import CriteoError
 from criteo_airflow.lines.availability import Availability
 from criteo_airflow.lines.line import Line
@@ -101,6 +102,7 @@ def _status(place: Place, owner: Owner, readable: list[str], may_trigger: bool) 
         # A mistyped form must not haunt the page.
         if not owner.runs or place == _place(owner.setup) or _has_succeeded(owner.runs):
             status.problems.append(Problem("bad", "Unreadable", str(error)))
+    status.problems = [replace(p, text=for_airflow(p.text, owner.setup)) for p in status.problems]
     return status
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from http import HTTPStatus
 from typing import Annotated, Any
 from urllib.parse import urlencode
@@ -17,6 +18,7 @@ from criteo_airflow.airflow.dag_runs import find_runs, link_to, record_id, state
 from criteo_airflow.airflow.known_dags import known_dags
 from criteo_airflow.airflow.on_call import statuses
 from criteo_airflow.airflow.run_state import UNFINISHED
+from criteo_airflow.airflow.wording import for_airflow
 from criteo_airflow.errors import CriteoError
 from criteo_airflow.manifests.runs import RunRecord
 from criteo_airflow.report import on_call
@@ -129,7 +131,8 @@ def _run_page(setup: Setup, run: Any, live: Live) -> HTMLResponse:
     def page(store: Store) -> bytes:
         state, record = state_of(run), RunRecord.find(store, record_id(run))
         if record and (record := state.correct(record)).steps:
-            return page_of(replace(of_run(store, record), airflow_state=state.state), live).html
+            data = replace(of_run(store, record), airflow_state=state.state)
+            return page_of(data, replace(live, reword=partial(for_airflow, setup=setup))).html
         status = _state_in_words(run).capitalize()
         if run.state in UNFINISHED:
             return notice(Verdict("idle", status, "The run has not got going yet."), live)

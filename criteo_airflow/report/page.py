@@ -1,6 +1,6 @@
 """The page: one HTML file that loads nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -29,6 +29,7 @@ class Live:
 
     listed: Sequence[ListedRun] = ()
     links_back: bool = False
+    reword: Callable[[str], str] = str  # a warning's commands and flags, as the UI has them
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,8 @@ def page_of(data: ReportData, live: Live | None = None) -> Page:
         ]
     listed = live.listed if live else [_listed(run, data) for run in data.recent_runs()]
     verdict = verdict_on(data, slow)
+    if live:
+        verdict.warnings = list(map(live.reword, verdict.warnings))
     shown = [each for each in sections if each]
     html = render("page.html", verdict=verdict, data=data, sections=shown, listed=listed, live=live)
     return Page(verdict, html)

@@ -13,6 +13,7 @@ import requests
 from playwright.sync_api import expect
 
 from criteo_airflow.airflow.embedded.home import private_environment
+from criteo_airflow.lines import order
 from criteo_airflow.lines.availability import Availability
 from criteo_airflow.lines.line import Line
 from criteo_airflow.manifests.line import DayLease, now
@@ -309,6 +310,11 @@ def test_a_late_day_and_a_failed_run_show_until_the_day_is_skipped(airflow, tab,
     expect(line.locator(".next .figure")).to_have_text("Day 4")
     expect(line).to_contain_text("Day 3 (2015-02-18) was skipped")
     expect(line.locator("li.bad")).to_have_count(0)
+
+    order.skip(acme, 1, "")
+    stale = card(airflow, tab).locator("li", has_text="Day 2 is stale")
+    expect(stale).to_be_visible()
+    assert "criteo backfill" not in stale.inner_text()
 
 
 def test_loading_the_plugin_imports_nothing_of_ours(tmp_path):

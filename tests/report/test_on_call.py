@@ -47,8 +47,7 @@ def test_a_line_in_order_shows_its_model_its_figures_and_its_next_day(line):
     assert "Line main needs no attention." in page.text
     assert "Serving model Day 2 2015-02-17. Trained 60 min ago." in page.text
     assert (
-        f"Next-day AUC {day.next_day_auc:.4f} The previous model on day 2. "
-        "Calibration 1.04."
+        f"Next-day AUC {day.next_day_auc:.4f} The previous model on day 2. Calibration 1.04."
     ) in page.text
     assert "Next day Day 3 2015-02-18" in page.text
     assert list(page.charts) == ["Next-day AUC", "Next-day calibration"]
