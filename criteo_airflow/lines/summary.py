@@ -9,7 +9,7 @@ from criteo_airflow.errors import CriteoError
 from criteo_airflow.lines.changes import arrivals, arrived_days, changed_days
 from criteo_airflow.lines.expiry import keeps_whole_vocabulary
 from criteo_airflow.lines.line import Line
-from criteo_airflow.manifests.line import now
+from criteo_airflow.manifests.line import Served, now
 from criteo_airflow.manifests.model import ModelManifest
 from criteo_airflow.manifests.vocabulary import VocabularyManifest
 
@@ -83,6 +83,11 @@ def _hours(span: timedelta) -> float:
     return round(span / timedelta(hours=1), 4)
 
 
+def is_of_changed_days(line: Line, served: Served) -> bool:
+    is_snapshots = line.fixed.snapshot and served == line.fixed.snapshot.served
+    return not is_snapshots and served.model not in {day.model for day in line.current.values()}
+
+
 def require_fresh(line: Line, max_age: timedelta) -> None:
     served = line.serving.current if line.serving else None
     if served is None or not line.has_model(served.model):
@@ -93,8 +98,7 @@ def require_fresh(line: Line, max_age: timedelta) -> None:
             f"{stale}: it was trained {_hours(age):g} hours ago, and --max-age is "
             f"{_hours(max_age):g} hours. The line's next day is {line.title(line.next_day)}."
         )
-    is_snapshots = line.fixed.snapshot and served == line.fixed.snapshot.served
-    if not is_snapshots and served.model not in {day.model for day in line.current.values()}:
+    if is_of_changed_days(line, served):
         raise CriteoError(
             f"{stale}: its days have been changed or redone since. {line.staleness or ''}".strip()
         )

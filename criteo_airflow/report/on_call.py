@@ -14,7 +14,7 @@ from criteo_airflow.report.problems import Problem
 from criteo_airflow.report.verdict import Tone
 
 LISTED_DAYS, CHARTED_DAYS = 14, 90
-TONES: list[Tone] = ["bad", "warn", "good"]
+TONES: list[Tone] = ["bad", "warn", "idle"]  # the worst first
 
 
 @dataclass
@@ -33,8 +33,11 @@ class LineStatus:
 
     @property
     def tone(self) -> Tone:
-        tones = {problem.tone for problem in self.problems}
-        return next((tone for tone in TONES if tone in tones), "good")
+        return self.worst_first[0].tone if self.problems else "idle"
+
+    @property
+    def worst_first(self) -> list[Problem]:
+        return sorted(self.problems, key=lambda problem: TONES.index(problem.tone))
 
     def read(self, line: Line) -> None:
         """Matplotlib's settings are global, so only one thread at a time may call this."""

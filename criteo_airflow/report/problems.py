@@ -6,7 +6,9 @@ from datetime import UTC, datetime, time, timedelta
 from typing import Any
 
 from criteo_airflow.lines.availability import NEW_FOR
+from criteo_airflow.lines.changes import arrivals
 from criteo_airflow.lines.line import Line
+from criteo_airflow.lines.summary import is_of_changed_days
 from criteo_airflow.manifests.line import now
 from criteo_airflow.manifests.runs import RunRecord
 from criteo_airflow.report.figures import duration, moment
@@ -54,8 +56,10 @@ def _is_past(line: Line, number: int, run: RunRecord) -> bool:
 def of_line(line: Line, summary: dict[str, Any]) -> Iterator[Problem]:
     """`summary` is what `criteo status` shows."""
     yield from _of_serving_model(line, summary)
-    if summary["to_do"]:
-        yield Problem("warn", "Stale" if summary["stale_days"] else "Arrived", summary["to_do"])
+    if line.staleness:
+        yield Problem("warn", "Stale", line.staleness)
+    if arrived := arrivals(line, summary["arrived_days"]):
+        yield Problem("warn", "Arrived", arrived)
     if line.next_day not in line.day_leases and _is_overdue(line):
         text = (
             f"{line.title(line.next_day).capitalize()} is overdue, and no run has taken it up. "
@@ -80,6 +84,12 @@ def _of_serving_model(line: Line, summary: dict[str, Any]) -> Iterator[Problem]:
         text = (
             f"The serving model is {duration(age.total_seconds())} old. Add the days from "
             f"{line.title(line.next_day)} on."
+        )
+        yield Problem("warn", "Stale", text)
+    if served and not line.stale and is_of_changed_days(line, served):
+        text = (
+            "The serving model has learned from a day that has been skipped or changed since. "
+            "Roll back, or add the next day."
         )
         yield Problem("warn", "Stale", text)
     if newest and newest.refused and newest.model != (served and served.model):

@@ -7,7 +7,7 @@ import pytest
 
 from criteo_airflow.lines import order
 from criteo_airflow.lines.line import Line
-from criteo_airflow.manifests.line import now
+from criteo_airflow.manifests.line import Skip, now
 from criteo_airflow.manifests.runs import RunRecord
 from criteo_airflow.report import problems
 from criteo_airflow.report.on_call import LineStatus, page_of
@@ -73,6 +73,18 @@ def test_a_skip_is_quoted_as_text_beside_the_days_that_it_made_stale(line):
     assert "Stale Day 2 is stale in line main" in page.text
     assert "Skipped Day 1 (2015-02-16) was skipped at" in page.text
     assert f"`{MARKUP}`" in page.text and not page.has("img")
+
+
+def test_a_serving_model_whose_day_was_skipped_is_stale(line):
+    order.skip(line, 2, "")
+    assert "Stale The serving model has learned from a day that has been" in shown(line).text
+
+
+def test_a_skipped_day_that_has_come_is_pointed_out(line, source):
+    line.fixed = line.fixed.model_copy(update={"source": str(source)})
+    line.save_settings()
+    line.put(2, Skip(reason="It is late."))
+    assert "Arrived Day 2 (2015-02-17) is skipped in line main, but has" in shown(line).text
 
 
 def test_only_a_line_that_keeps_up_with_the_calendar_can_be_late(line):
