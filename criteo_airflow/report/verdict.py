@@ -79,8 +79,8 @@ def _without_new_output(data: ReportData) -> Verdict | None:
         if run.last_step == "transform_fn":
             return Verdict("good", "Finished", "The transform_fn was written.")
         if _has_made_nothing(run):
-            if "day" not in run.result:  # it has skipped a day, or rolled back
-                action = next(step for step in run.steps if step.state == "done")
+            if run.is_daily and "day" not in run.result:  # it has skipped a day, or rolled back
+                action = run.step("wait_for_day") or run.steps[0]
                 return Verdict("good", "Succeeded", action.note)
             return Verdict("idle", "Skipped", "The run had nothing to do.", run.steps[-1].note)
         return None
