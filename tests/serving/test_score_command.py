@@ -11,6 +11,8 @@ import pytest
 from click.testing import CliRunner
 
 from criteo_airflow.cli.commands.score import command
+from criteo_airflow.lines.line import Line
+from criteo_airflow.manifests.choice import select_model
 from criteo_airflow.readers.rows import read_rows
 from criteo_airflow.schema import Feature, Schema
 from criteo_airflow.serving import scorer
@@ -165,3 +167,12 @@ def test_a_file_without_a_header_needs_no_label(tmp_path, text):
     (file := tmp_path / "rows").write_text(text)
     schema = Schema("y", (Feature("x", "number"),), columns=("id", "y", "x"))
     assert next(read_rows(str(file), schema, needs_label=False)).dense.tolist() == [[2, 3]]
+
+
+def test_a_model_is_chosen_by_its_name_or_its_line(stocked):
+    expected = json.loads(stocked.with_name("scores.json").read_text())
+    rows, store = stocked.with_name("rows.tsv"), Store(str(stocked))
+    named = score("cross", "--store", stocked, rows)["probabilities"]
+    assert named == pytest.approx(expected[select_model(store, "cross").key], rel=1e-5)
+    served = score("", "--store", stocked, "--line", "main", rows)["probabilities"]
+    assert served == pytest.approx(expected[Line.get(store, "main").days[2].model], rel=1e-5)

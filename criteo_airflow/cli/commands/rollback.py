@@ -37,4 +37,5 @@ def command(to_day: str | None, reason: str, **given: Any) -> Result:
             f"Line {line.name} now serves {line.title(served.day)}, but that model is not deployed "
             f"yet. {error} To try again, run {line.command('rollback', '--to-day', served.day)}."
         ) from None
+    click.echo("In Airflow, the line's next run updates the asset.", err=True)
     return {**line_summary(line.again(), ()), **deployed}
