@@ -22,7 +22,8 @@ reserved for the deployment. A copy of the file works under any id, schedule and
 | `apply`, `reshard` | Turn values into ids, shuffle across days, and write the output shards. |
 | `output_sensor` | Checks the row counts, every shard's size, and a sample of the rows. |
 | `publish` | Makes the data set the store's latest, and updates the data set's asset. |
-| `train` | Fits and evaluates the model, and updates the model's asset. Optional. |
+| `list_trials`, `train_each` | If the settings list values, train each combination. |
+| `train` | Fits the model, or picks the best one, and updates the model's asset. Optional. |
 | `deploy` | Creates or updates a SageMaker endpoint with the model. Optional. |
 | `clean` | Deletes intermediate files. Optional. |
 
@@ -49,7 +50,7 @@ After you change the source, the schema or a setting, trigger a new run. Clearin
 from airflow.sdk import DAG, chain
 
 from criteo_airflow.airflow.dag_setup import DEFAULT_ARGS, set_up
-from criteo_airflow.airflow.groups import fetch_and_parse, make_dataset
+from criteo_airflow.airflow.groups import fetch_and_parse, make_dataset, sweep
 from criteo_airflow.airflow.steps import clean, plan, publish, train
 from criteo_airflow.airflow.training_tasks import deploy
 
@@ -66,6 +67,7 @@ with DAG(
         fetch_and_parse(days),  # download, upload, rebalance
         make_dataset(),  # vocab, vocab_sensor, apply, reshard, output_sensor
         publish(),
+        sweep(max_active_tis_per_dagrun=1),  # list_trials, train_each
         train(),
         deploy(),
         clean(),

@@ -70,7 +70,7 @@ class CloudTask(BaseOperator):
         `start` returns None if there is nothing left to do.
         """
         instance = get_current_context()["ti"]
-        run.store.write(_try_path(run), str(instance.try_number).encode())
+        run.store.write(self.try_path(run), str(instance.try_number).encode())
         try:
             if self.awaited:
                 run.started = datetime.fromtimestamp(self.awaited["started"], UTC)
@@ -105,7 +105,9 @@ class CloudTask(BaseOperator):
             raise
 
     def resume(self, context: Context, **_: Any) -> Any:
-        self.awaited = context["ti"].xcom_pull(self.task_id, key=AWAITED)
+        self.awaited = context["ti"].xcom_pull(
+            self.task_id, key=AWAITED, map_indexes=context["ti"].map_index
+        )
         return self.execute(context)
 
     def resume_execution(
@@ -121,6 +123,10 @@ class CloudTask(BaseOperator):
             log.warning("The triggerer cannot watch the job, so this worker does.")
         return self.resume(context)
 
+    def try_path(self, run: Run) -> str:
+        """Holds the number of the try that is in charge of the job."""
+        return run.path(f"{self.job_name(run.blank_record)}_try")
+
     def cancel(self, store: Store, record: RunRecord) -> None:
         """Does nothing if the run has no such job."""
         if plan := Plan.read(store, record.plan_path):
@@ -131,15 +137,10 @@ class CloudTask(BaseOperator):
                 store.remove(job_folder(job.name))
 
 
-def _try_path(run: Run) -> str:
-    """Holds the number of the try that is in charge of the job."""
-    return run.path(f"{run.step}_try")
-
-
 def _cancel_after_failure(context: Context) -> None:
     """This may be called so late that the task was cleared, and a later try is in charge."""
     task: Any = context["task"]
     with run_of(context) as run:
-        path = _try_path(run)
+        path = task.try_path(run)
         if run.store.exists(path) and int(run.store.read(path)) <= context["ti"].try_number:
             task.cancel(run.store, run.blank_record)

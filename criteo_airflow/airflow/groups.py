@@ -1,4 +1,4 @@
-"""The task groups that both DAGs are built from."""
+"""The task groups that the DAGs are built from."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ from airflow.sdk import TaskGroup, chain
 from criteo_airflow.airflow.beam_job import beam_job
 from criteo_airflow.airflow.sensors import output_sensor, vocab_sensor
 from criteo_airflow.airflow.steps import download, upload
+from criteo_airflow.airflow.sweep_tasks import list_trials, train_each
 
 
 def fetch_and_parse(days: Any) -> TaskGroup:
@@ -24,6 +25,13 @@ def make_dataset() -> TaskGroup:
             beam_job("reshard"),
             output_sensor(),
         )
+    return group
+
+
+def sweep(**options: Any) -> TaskGroup:
+    """`options` are the operator's arguments for `train_each`."""
+    with _group("sweep", "A model for each combination of the listed settings") as group:
+        train_each.override(**options).expand(trial=list_trials())
     return group
 
 

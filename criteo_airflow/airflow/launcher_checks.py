@@ -34,14 +34,15 @@ def check_machines(run: Run, previous: str | None, with_estimates: bool = False)
     if with_estimates and (plan.row_schema.is_criteo or is_large):
         with suppress(BadInput):  # which rebalance reports, with its day
             likely = Capacity(settings, forecast.estimated(plan, settings), previous)
-    for warning in check_capacity(least, likely, _trains_on_a_worker_like_this()):
+    for warning in check_capacity(least, likely, _trains_on_a_worker_like_this(settings)):
         log.warning("Warning: %s", warning)
 
 
-def _trains_on_a_worker_like_this() -> bool:
+def _trains_on_a_worker_like_this(settings: Settings) -> bool:
     """A copy of a DAG may send its `train` task to larger workers."""
     context = get_current_context()
-    own, train = context["task"], context["dag"].task_dict.get("train")
+    own = context["task"]
+    train = context["dag"].task_dict.get("train_each" if settings.sweep else "train")
     return train is not None and all(
         getattr(train, name) == getattr(own, name)
         for name in ("queue", "executor", "executor_config")
@@ -66,6 +67,7 @@ def _check_training(settings: Settings) -> None:
     if settings.algorithm_image:
         if settings.launcher != "sagemaker":
             raise CriteoError("--algorithm-image needs --launcher sagemaker.")
+        settings.refuse_sweep("An --algorithm-image is trained once")
         if settings.format == "torchrec":
             raise CriteoError(
                 "--algorithm-image needs a folder for each split, which --format torchrec does "

@@ -7,6 +7,7 @@ from airflow.sdk import get_current_context, task
 from criteo_airflow.airflow.alerts import notifier
 from criteo_airflow.airflow.beam_job import check_beam_jobs
 from criteo_airflow.airflow.launcher_checks import check_launcher, check_machines
+from criteo_airflow.airflow.sweep_tasks import publish_best
 from criteo_airflow.airflow.tracking import Run, TurnedOff, current_run
 from criteo_airflow.airflow.training_tasks import train_anywhere, training_task
 from criteo_airflow.manifests.line import LineDay
@@ -82,10 +83,12 @@ def publish() -> dict[str, Any]:
 
 @training_task(multiple_outputs=False)
 def train() -> dict[str, Any]:
-    """Trains on this run's data set, whichever is the latest by now."""
+    """Trains on this run's data set, whichever is the latest by now, or picks a sweep's best."""
     with current_run() as run:
         if not run.settings.train:
             raise TurnedOff("Training is turned off.")
+        if run.settings.sweep:
+            return announce(run, publish_best(run))
         return announce(run, train_anywhere(run, run.plan.dataset.key, earlier_models(run)))
 
 

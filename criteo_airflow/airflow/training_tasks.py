@@ -16,7 +16,7 @@ from criteo_airflow.errors import CriteoError
 from criteo_airflow.integrations.clouds import training_job
 from criteo_airflow.lines.line import Line
 from criteo_airflow.manifests.dataset import DatasetManifest
-from criteo_airflow.manifests.model import EarlierModels, ModelManifest
+from criteo_airflow.manifests.model import EarlierModels, Job, ModelManifest
 from criteo_airflow.manifests.runs import RunRecord
 from criteo_airflow.pipeline import launch
 from criteo_airflow.pipeline.deploying import deploy_line
@@ -31,20 +31,20 @@ class TrainingLink(JobLink):
 
 
 class TrainingTask(DecoratedOperator, CloudTask, PythonOperator):
-    """A task that calls `train_anywhere`. When its wait is over, its function is called again."""
+    """A task that may train in a cloud. When its wait is over, its function is called again."""
 
     custom_operator_name = "@task"
     operator_extra_links = (TrainingLink(),)
 
-    def __init__(self, *, python_callable: Any, **options: Any) -> None:
-        upstream = {"python_callable": python_callable}
-        super().__init__(python_callable=python_callable, kwargs_to_upstream=upstream, **options)
+    def __init__(self, *, python_callable: Any, op_kwargs: Any, **options: Any) -> None:
+        call = {"python_callable": python_callable, "op_kwargs": op_kwargs}
+        super().__init__(**call, kwargs_to_upstream=call, **options)
 
     def service(self, settings: Settings) -> str | None:
         return None if settings.launcher == "local" else settings.launcher
 
     def job_name(self, record: RunRecord) -> str:
-        return f"criteo-train-{key_of(record.id)}"
+        return f"criteo-train-{key_of(record.id, *self.op_kwargs.values())}"
 
 
 training_task = partial(task_decorator_factory, decorated_operator_class=TrainingTask)
@@ -52,19 +52,41 @@ training_task = partial(task_decorator_factory, decorated_operator_class=Trainin
 
 def train_anywhere(run: Run, dataset: str, earlier: EarlierModels | None) -> dict[str, Any]:
     """Trains with the run's launcher, and returns the model's metrics."""
-    settings, store = run.settings, run.store
-    if settings.launcher == "local":
-        return launch.train_locally(settings, dataset, earlier)
-    operator: Any = get_current_context()["task"]
-    cloud: Any = training_job(settings, operator.job_name(run.blank_record))
+    settings = run.settings
     if settings.algorithm_image:
-        start = partial(cloud.start_algorithm, DatasetManifest.get(store, dataset))
+        operator, cloud = _in_the_cloud(run)
+        start = partial(cloud.start_algorithm, DatasetManifest.get(run.store, dataset))
         attempt = operator.await_job(run, cloud, start, reuse_finished=True)
         cloud.require_success(attempt)
         return cloud.algorithm_result(attempt)
+    job, not_honoured = job_for(settings, dataset, earlier)
+    train_job(run, job)
+    return launch.collect(settings, job, not_honoured)
 
+
+def job_for(
+    settings: Settings, dataset: str, earlier: EarlierModels | None = None
+) -> tuple[Job, list[str]]:
+    """What `plan_job` gives, fitted to the launcher's machine."""
     job, not_honoured = launch.plan_job(settings, dataset, earlier)
-    job = cloud.fitted(job)
+    if settings.launcher != "local":
+        job = training_job(settings, job.key).fitted(job)
+    return job, not_honoured
+
+
+def _in_the_cloud(run: Run) -> tuple[Any, Any]:
+    """The running task's operator, and its job."""
+    operator: Any = get_current_context()["task"]
+    return operator, training_job(run.settings, operator.job_name(run.blank_record))
+
+
+def train_job(run: Run, job: Job) -> None:
+    """Leaves the job's model in the store."""
+    store, earlier = run.store, job.earlier
+    if run.settings.launcher == "local":
+        launch.train_here(store, job, run.settings.workers)
+        return
+    operator, cloud = _in_the_cloud(run)
     if operator.awaited or not launch.is_trained(store, job):
 
         def hand_over() -> Attempt:
@@ -82,7 +104,6 @@ def train_anywhere(run: Run, dataset: str, earlier: EarlierModels | None) -> dic
                 "--training-image from docker/Dockerfile.model, and do not change --config "
                 "during a run."
             )
-    return launch.collect(settings, job, not_honoured)
 
 
 # One at a time, or a backfill's earlier day could be the last to update the endpoint.

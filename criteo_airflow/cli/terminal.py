@@ -36,7 +36,8 @@ def _text(name: str, value: Any) -> str:
 
 
 def show_fields(result: Result) -> None:
-    result = {name: value for name, value in result.items() if name != "warnings"}  # logged already
+    logged = "warnings", "sweep"
+    result = {name: value for name, value in result.items() if name not in logged}
     width = max(map(len, result), default=0)
     for name, value in result.items():
         click.echo(f"{name:{width}}  {_text(name, value)}")

@@ -37,6 +37,8 @@ def open_line(
     except that a scheduled run follows the run that is starting the line. `check` is given the
     settings that the line will use, and its name, before anything is saved.
     """
+    if settings.train:
+        settings.refuse_sweep("A line trains one model a day")
     if settings.train and settings.trainer == "stock":
         raise CriteoError(
             "--trainer stock cannot warm-start from a model. Leave it out for a line."

@@ -15,9 +15,9 @@ from criteo_airflow.integrations.aws import machines as aws
 from criteo_airflow.integrations.gcp import machines as gcp
 from criteo_airflow.integrations.model_garden.resolve import resolve
 from criteo_airflow.manifests.dataset import DatasetManifest
-from criteo_airflow.manifests.hyperparameters import Hyperparameters
 from criteo_airflow.manifests.model import Job, ModelManifest
 from criteo_airflow.manifests.vocabulary import VocabularyManifest
+from criteo_airflow.pipeline.sweeps import require_validation
 from criteo_airflow.settings import Settings
 from criteo_airflow.settings.group import flag
 from criteo_airflow.storage.store import Store
@@ -35,11 +35,15 @@ class Capacity:
     """One data set's model on the machines that the settings name or that suit it."""
 
     def __init__(self, settings: Settings, dataset: DatasetManifest, previous: str | None) -> None:
-        """It also refuses a --config that is missing or wrong."""
+        """It also refuses a --config that is missing or wrong. Of a sweep it takes the largest."""
         self._settings, self._dataset, self._store = settings, dataset, Store.of(settings)
         if settings.launcher == "vertex":
             gcp.check_hardware(settings)
-        self._chosen: Hyperparameters = resolve(settings, dataset, previous)[0]
+        require_validation(settings, dataset)
+        trials = (
+            resolve(settings.of_trial(each), dataset, previous)[0] for each in settings.trials
+        )
+        self._chosen = max(trials, key=lambda each: each.model.embedding_dim)
         on_tpu = settings.launcher == "vertex" and gcp.has_tpu(settings)
         self.needs: Needs = needs_of(self._store, dataset, self._chosen, on_tpu)
 
@@ -52,6 +56,8 @@ class Capacity:
             "training_disk_bytes": needs.disk,
             "training_stored_bytes": needs.stored,
         }
+        if settings.sweep:
+            found["models"] = len(settings.trials)
         if settings.launcher != "local":
             found |= {"training_machine": self._machine.name, "training_disk_gb": self._disk_gb}
         if settings.endpoint:

@@ -71,15 +71,18 @@ def run_one_job(job: str, settings: Settings) -> dict[str, Any]:
 
 
 def train(settings: Settings, dataset: str | None) -> dict[str, Any]:
-    from criteo_airflow.pipeline.launch import train_locally
+    from criteo_airflow.pipeline import launch, sweeps
 
     check_installed(settings.mlflow_uri)
     with recorded(Store.of(settings), "criteo train", "train") as run:
         with run.step(PLAN):
-            key = select_dataset(run.store, dataset).key
-            run.result = {"dataset": key}
+            chosen = select_dataset(run.store, dataset)
+            run.result = {"dataset": chosen.key}
         with run.step("train"):
-            run.result = train_locally(settings, key)
+            if settings.sweep:
+                run.result = sweeps.train_locally(settings, chosen)
+            else:
+                run.result = launch.train_locally(settings, chosen.key)
     return run.result
 
 

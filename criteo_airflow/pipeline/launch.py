@@ -30,6 +30,7 @@ def plan_job(
     settings: Settings, dataset: str | None, earlier: EarlierModels | None = None
 ) -> tuple[Job, list[str]]:
     """The job for a data set (default: the latest), and the --config keys it cannot honour."""
+    settings.refuse_sweep("This job trains one model")
     manifest = select_dataset(Store.of(settings), dataset)
     hyperparameters, not_honoured = resolve(
         settings, manifest, earlier.previous if earlier else None
@@ -47,12 +48,15 @@ def plan_job(
 def train_locally(
     settings: Settings, dataset: str | None, earlier: EarlierModels | None = None
 ) -> dict[str, Any]:
-    """Trains in a process of its own, unless the store has that model already."""
-    store = Store.of(settings)
     job, not_honoured = plan_job(settings, dataset, earlier)
-    if not is_trained(store, job):
-        run_program(store, job, settings.workers)
+    train_here(Store.of(settings), job, settings.workers)
     return collect(settings, job, not_honoured)
+
+
+def train_here(store: Store, job: Job, workers: int | None) -> None:
+    """Trains in a process of its own, unless the store has that model already."""
+    if not is_trained(store, job):
+        run_program(store, job, workers)
 
 
 def is_trained(store: Store, job: Job) -> bool:

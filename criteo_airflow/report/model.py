@@ -25,6 +25,7 @@ SMOOTH_POINTS = 12
 CHARTED_MODELS, LISTED_MODELS = 9, 30
 # The fields of a model's row that are not among the settings in which the models differ.
 NOT_SETTINGS = {"name", "key", "model", "auc", "log_loss", "table_bytes", "seconds"}
+NOT_SETTINGS |= {"validation_auc", "validation_log_loss"}
 
 
 def section(data: ReportData) -> Section | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from criteo_airflow.manifests.runs import RunRecord
-from criteo_airflow.report import daily, drawing, model, rows, work
+from criteo_airflow.report import daily, drawing, model, rows, sweep, work
 from criteo_airflow.report.loading import ReportData, of_run
 from criteo_airflow.report.markup import render
 from criteo_airflow.report.stragglers import stragglers
@@ -47,6 +47,7 @@ def page_of(data: ReportData, live: Live | None = None) -> Page:
             rows.section(data),
             work.section(data, stages, slow),
             model.section(data),
+            sweep.section(data),
             *map(daily.section, data.lines),
         ]
     listed = live.listed if live else [_listed(run, data) for run in data.recent_runs()]

@@ -23,6 +23,7 @@ from criteo_airflow.settings.launching import (
     VertexSettings,
 )
 from criteo_airflow.settings.running import RunnerSettings
+from criteo_airflow.settings.sweep import Sweeping
 from criteo_airflow.settings.training import TrainingSettings
 
 # Only a DAG launches training elsewhere.
@@ -74,6 +75,7 @@ FOREIGN: dict[str, set[str]] = {
 
 
 class Settings(
+    Sweeping,
     GuardSettings,
     WaitingSettings,
     LineSettings,

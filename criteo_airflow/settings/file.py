@@ -10,6 +10,7 @@ import yaml
 from criteo_airflow.errors import CriteoError
 from criteo_airflow.settings.data import BUILT_IN_SCHEMA, GENERATED, TERABYTE
 from criteo_airflow.settings.group import all_names, not_a_setting
+from criteo_airflow.settings.sweep import SWEPT
 from criteo_airflow.settings.yaml_nodes import mapping_of, root_of
 
 MAX_BYTES = 1 << 20
@@ -60,8 +61,9 @@ def _text(name: str, node: Any, where: str) -> str:
             return json.dumps(_as_json(node, where), ensure_ascii=False)
         except RecursionError:
             raise CriteoError(f"{where}: `{name}` contains itself. Remove the alias.") from None
-    if name in LISTS and all(isinstance(each, yaml.ScalarNode) for each in node.value):
-        return ",".join(each.value for each in node.value)
+    if name in LISTS + SWEPT and all(isinstance(each, yaml.ScalarNode) for each in node.value):
+        listed = ",".join(each.value for each in node.value)
+        return f"[{listed}]" if name in SWEPT else listed
     raise CriteoError(f"{where}: `{name}` needs one value. Quote it if it has punctuation.")
 
 

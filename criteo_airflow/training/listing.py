@@ -21,6 +21,7 @@ def model_rows(store: Store, with_paths: bool = False) -> list[Row]:
         figures = {
             "auc": model.metrics.auc,
             "log_loss": model.metrics.log_loss,
+            **model.validation_figures,
             "table_bytes": model.table_bytes,
             "seconds": round(model.seconds, 1),
         }
@@ -34,7 +35,11 @@ def model_rows(store: Store, with_paths: bool = False) -> list[Row]:
         for name in dict.fromkeys(name for each in settings for name in each)
         if len({each[name] for each in settings if name in each}) > 1
     ]
-    return [head | {name: own.get(name) for name in differing} | rest for head, own, rest in models]
+    blank = {name: None for *_, rest in models for name in rest}  # some lack a validation split
+    return [
+        head | {name: own.get(name) for name in differing} | blank | rest
+        for head, own, rest in models
+    ]
 
 
 def settings_of(model: ModelManifest) -> Row:

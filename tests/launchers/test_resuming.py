@@ -45,7 +45,10 @@ def test_a_task_that_resumes_past_its_limit_cancels_its_job_and_fails(
 
     xcoms = {}
     instance = SimpleNamespace(
-        try_number=1, xcom_push=xcoms.__setitem__, xcom_pull=lambda _, key: xcoms[key]
+        try_number=1,
+        map_index=-1,
+        xcom_push=xcoms.__setitem__,
+        xcom_pull=lambda _, key, map_indexes: xcoms[key],
     )
     with set_current_context(context := {"ti": instance}):
         with pytest.raises(TaskDeferred) as deferred:

@@ -8,6 +8,7 @@ import pytest
 from criteo_airflow.lines.summary import day_row
 from criteo_airflow.manifests.plan import Plan
 from criteo_airflow.manifests.runs import RunRecord
+from criteo_airflow.sources.synthetic import write_days
 from criteo_airflow.storage.store import Store
 from tests.cloud_servers import new_s3_bucket
 from tests.daily.lines import released_line
@@ -45,20 +46,21 @@ class Train:
         stopped = {"Stopping", "Stopped"}
         return eventually(lambda: sum(state in stopped for state in self.sagemaker.states) == jobs)
 
-    def clear(self, max_training_hours=48):
+    def clear(self, task_id="train", **changes):
         plan = Plan.read(self.store, path := self.record.plan_path)
-        settings = plan.settings.model_copy(update={"max_training_hours": max_training_hours})
+        settings = plan.settings.model_copy(update={"max_training_hours": 48, **changes})
         plan.model_copy(update={"settings": settings}).write(self.store, path)
-        self.run.clear("train")
+        self.run.clear(task_id)
 
 
 @pytest.fixture(scope="module")
-def task(sagemaker_server, s3_server, days, tmp_path_factory):
+def task(sagemaker_server, s3_server, tmp_path_factory):
     from tests.launchers.fake_sagemaker import FLAGS
 
     sagemaker_server.reset()
+    days = write_days(tmp_path_factory.mktemp("days"), 3, 600)
     where = {"source": str(days[0].parent), "store": new_s3_bucket(s3_server)}
-    preprocess(**where)
+    preprocess(**where, validation_days=1)
     # The job is created, but the task hears no more of it.
     answer = sagemaker_server.answer
 
@@ -71,7 +73,7 @@ def task(sagemaker_server, s3_server, days, tmp_path_factory):
     sagemaker_server.answer = lose_sight
     variables = as_variables(FLAGS | {"endpoint": "ranker"})
     with criteo_ui(tmp_path_factory.mktemp("ui"), where["store"], **variables) as airflow:
-        run = airflow.trigger(source=where["source"])
+        run = airflow.trigger(source=where["source"], validation_days=1)
         yield Train(airflow, run, Store(where["store"]), sagemaker_server)
 
 
@@ -117,6 +119,25 @@ def test_a_finished_job_is_collected_and_deployed(task, tmp_path):
     assert len(task.sagemaker.jobs) == 4 and result["eval_rows"] == 600
     assert task.sagemaker.served_archive("ranker") == f"{result['model_dir']}/model.tar.gz"
     assert (tmp_path / "model/saved_model.pb").exists()
+
+
+def test_each_trial_of_a_sweep_has_its_own_task_and_job(task, tmp_path):
+    def states():
+        return [each["state"] for each in task.run.tasks("train_each")]
+
+    task.clear("list_trials", sweep={"seed": [1, 2]})
+    for n in range(2):
+        eventually(lambda n=n: len(task.sagemaker.jobs) == 5 + n and "deferred" in states())
+        task.sagemaker.work(tmp_path / str(n))
+
+    assert task.run.finish() == "success", task.record.failure
+    labels = [each["rendered_map_index"] for each in task.run.tasks("train_each")]
+    assert sorted(labels) == ["seed=1", "seed=2"]
+    assert len({job.training_job_name.rpartition("-")[0] for job in task.sagemaker.jobs}) == 3
+    result = task.record.result
+    [models] = (each["models"] for each in result["sweep"])
+    assert result["validation_log_loss"] == min(each["validation_log_loss"] for each in models)
+    assert task.sagemaker.served_archive("ranker") == f"{result['model_dir']}/model.tar.gz"
 
 
 def test_a_rollback_from_the_form_reaches_the_endpoint(task, tmp_path):

@@ -96,7 +96,7 @@ def test_parsing_changes_no_environment_variable(parsed):
 def test_the_tasks_are_the_chain(parsed):
     assert " ".join(parsed["order"]) == (
         "plan download upload rebalance vocab vocab_sensor apply reshard output_sensor publish "
-        "train deploy clean"
+        "list_trials train_each train deploy clean"
     )
 
 

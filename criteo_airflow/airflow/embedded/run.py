@@ -1,5 +1,6 @@
 """Runs a DAG on an Airflow that lives as long as the command."""
 
+import json
 import logging
 import os
 import shutil
@@ -56,6 +57,9 @@ def _run_with_repair(dag_id: str, settings: Settings, options: Mapping[str, Any]
         variable(name): str(conf.pop(name) if name in RESERVED else conf[name])
         for name in given & {*RESERVED, *DEPLOYED_WITH, "config"}
     }
+    for name in given & settings.sweep.keys():  # the form would refuse a list
+        variables[variable(name)] = json.dumps(settings.sweep[name])
+        del conf[name]
     try:
         return run_dag(dag_id, conf, variables)
     except Discarded as damage:

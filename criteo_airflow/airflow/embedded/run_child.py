@@ -34,6 +34,7 @@ class Runs:
         self.dag_id = dag_id
         self.conf = conf
         self.dag: Any = None
+        self.task: Any = None  # the last one that has started
         self.id: str | None = None
         self.error: BaseException | None = None
 
@@ -48,7 +49,7 @@ class Runs:
         (self.dag,) = DagBag(BUNDLE / "dags" / f"{self.dag_id}.py").dags.values()
         for task in self.dag.tasks:
             task.on_failure_callback = [*task.on_failure_callback, self._note_failure]
-        self.dag.roots[0].on_execute_callback = [self._note_id]
+            task.on_execute_callback = [self._note_start]
         try:
             if self.dag_id == DAILY_DAG:
                 return {"result": self._each_day(options)}
@@ -90,8 +91,8 @@ class Runs:
             raise RuntimeError("The run did not finish.")
         return record
 
-    def _note_id(self, context: Any) -> None:
-        dag_run = context["dag_run"]
+    def _note_start(self, context: Any) -> None:
+        dag_run, self.task = context["dag_run"], context["task"]
         self.id = run_id_of(dag_run.dag_id, dag_run.run_id, dag_run.run_after)
 
     def _note_failure(self, context: Any) -> None:
@@ -110,8 +111,8 @@ class Runs:
             if (record := RunRecord.find(store, self.id)) and record.state == "running":
                 interrupt = KeyboardInterrupt()
                 record.stopped_by(interrupt, reason_for(interrupt)).save(store)
-                if isinstance(task := self.dag.get_task(record.steps[-1].name), CloudTask):
-                    task.cancel(store, record)
+                if isinstance(self.task, CloudTask):
+                    self.task.cancel(store, record)
 
 
 def main() -> None:

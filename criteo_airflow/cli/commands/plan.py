@@ -72,7 +72,7 @@ def _training(plan: "Plan", settings: Settings, profile: "Profile") -> tuple[Res
     from criteo_airflow.pipeline.capacity import Capacity, check_capacity
 
     # Whoever says nothing of training may only want to preprocess, or have no access yet.
-    names = {"train", *(name for group in TRAINING for name in group.model_fields)}
+    names = {"train", "sweep", *(name for group in TRAINING for name in group.model_fields)}
     is_asked = bool(names & settings.model_fields_set)
     if not is_asked and not plan.store.is_local:
         return Capacity(settings, forecast.from_source(plan, profile), None).summary(), []
