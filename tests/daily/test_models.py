@@ -29,6 +29,7 @@ from criteo_airflow.manifests.model import (
 )
 from criteo_airflow.sources.synthetic import write_days
 from criteo_airflow.training import defaults
+from criteo_airflow.training.differences import difference
 from tests.daily.lines import Driver, rewrite, ruinous_config
 
 slow = pytest.mark.slow
@@ -358,6 +359,20 @@ def test_a_day_that_is_skipped_during_its_last_checks_is_not_promoted(driver, mo
     with pytest.raises(NothingToDo, match="skipped on purpose"):
         finish()
     assert served_days(driver) == [0, 1, 2] and 3 not in driver.line().days
+
+
+@slow
+def test_promotion_has_the_intervals_of_criteo_compare(driver):
+    from criteo_airflow.training.comparison import EarlierModel, evaluate_split
+
+    line = driver.line()
+    store, day = line.store, line.days[2]
+    dataset = DatasetManifest.get(store, day.dataset)
+    new, old = (
+        evaluate_split(store, dataset, EarlierModel(store, key, dataset).predict, 1)
+        for key in (day.model, day.earlier.serving)
+    )
+    assert ModelManifest.get(store, day.model).comparison.against_serving == difference(new, old)
 
 
 def metrics(auc, log_loss, rows, calibration=1.0):

@@ -6,6 +6,8 @@ import shutil
 import pytest
 
 from criteo_airflow.manifests.model import ModelManifest
+from criteo_airflow.report.loading import latest
+from criteo_airflow.report.standing import scores_of
 from criteo_airflow.storage.store import Store
 from criteo_airflow.training import evaluations
 from criteo_airflow.training.differences import evaluate
@@ -61,6 +63,14 @@ def test_the_headline_says_better_only_beyond_chance(trained, skill, finding, to
     assert abs(gain) > 0.0001 and finding.format(abs(gain)) in page.result["verdict"]
     assert ("header", {"class": tone}) in page.tags
     assert f"Minus the previous one, with 95% intervals: AUC {gain:+.4f} (" in page.text
+
+
+def test_the_other_models_of_a_sweep_are_not_its_previous_one(trained):
+    store, first, second = trained
+    data = latest(Store(str(store)))
+    assert scores_of(data)[-1].name == "Previous: first"
+    data.run.result["sweep"] = [{"models": [first]}, {"models": [second]}]
+    assert scores_of(data)[-1].name == "Baseline"
 
 
 def test_rows_of_one_class_give_no_verdict(trained):

@@ -24,9 +24,9 @@ def _show(result: Result) -> None:
 def command(dry_run: bool, **given: Any) -> Result:
     """Delete intermediates and abandoned work.
 
-    Source files, data sets, vocabularies, token counts and models stay, as do parsed days whose
-    source is gone, checkpoints to resume from, what running work needs, and interrupted work of
-    the last 24 hours.
+    Source files, data sets, vocabularies, token counts, models and their evaluations stay, as do
+    parsed days whose source is gone, checkpoints to resume from, what running work needs, and
+    interrupted work of the last 24 hours.
     """
     from criteo_airflow.maintenance.cleaning import clean
 
