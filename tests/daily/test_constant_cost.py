@@ -66,6 +66,7 @@ def test_day_1000_makes_about_as_many_requests_as_day_10(s3_proxy, five_days):
         assert Backfill(long.settings()).days_to_run() == [1000]
     assert len(first_backfill.to(r"/\d{5}\.json")) <= 1000 and len(first_backfill) < 1050
 
+    short.line().save_indexes()  # as its days' own runs would have
     early, late = (requests_of_the_next_day(each, s3_proxy) for each in (short, long))
     assert late[0] <= early[0] + 5 and late[1] <= early[1] + 15
 
