@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from criteo_airflow.errors import CriteoError
-from criteo_airflow.integrations.mlflow.tracking import log_model
+from criteo_airflow.integrations.mlflow.tracking import log_models
 from criteo_airflow.integrations.model_garden import published
 from criteo_airflow.integrations.model_garden.resolve import resolve
 from criteo_airflow.manifests.dataset import DatasetManifest, select_dataset
@@ -76,7 +76,7 @@ def collect(settings: Settings, job: Job, not_honoured: list[str]) -> dict[str, 
         )
     if job.earlier is None:  # a line has its own pointer, which only promotion moves
         pointers.point_at(store, model, settings.name)
-    log_model(settings, model)
+    log_models(settings, model)
     result = model.summary(store) | {"warnings": warnings_about(model)}
     for warning in result["warnings"]:
         log.warning("Warning: %s", warning)

@@ -8,7 +8,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from criteo_airflow.errors import CriteoError
-from criteo_airflow.integrations.mlflow.tracking import log_model
+from criteo_airflow.integrations.mlflow.tracking import log_models
 from criteo_airflow.manifests.dataset import DatasetManifest
 from criteo_airflow.manifests.model import Job, ModelManifest
 from criteo_airflow.pipeline import launch
@@ -74,9 +74,7 @@ def publish_best(settings: Settings, planned: Sequence[tuple[Job, list[str]]]) -
         log.info("train: %s", _described(each))
     best = min(combinations[0]["models"], key=lambda each: each[CHOSEN_BY])["model_key"]
     unnamed = settings.model_copy(update={"name": None})
-    for model in models:
-        if model.key != best:  # which `collect` logs
-            log_model(unnamed, model)
+    log_models(unnamed, *(model for model in models if model.key != best))  # `collect` logs that
     chosen = next(each for each in planned if each[0].key == best)
     return launch.collect(settings, *chosen) | {"sweep": combinations}
 

@@ -253,7 +253,8 @@ class Estimate:
         return self._job("apply", [tasks], len(tasks), sizes.exchange(), memory)
 
     def _reshard(self) -> Stage:
-        sizes, ns_per_row = self._sizes, FORMATS[self._plan.dataset.format].cpu_ns_per_row
+        sizes, output = self._sizes, FORMATS[self._plan.dataset.format]
+        ns_per_row, per_shard = output.cpu_ns_per_row, len(output.arrays) or 1
         tasks, files, partition_rows = [], 0, 0
         for exchange in self._exchanges:
             cuts, slices = self._cuts(exchange), len(exchange.slices_of_partition(0))
@@ -262,9 +263,9 @@ class Estimate:
                 start, stop = cuts[group.start], cuts[group.stop]
                 # A task reads every partition that its shards touch.
                 touched = bisect_left(exchange.cuts, stop) - bisect_right(exchange.cuts, start) + 1
-                written = writes(len(group), (stop - start) * sizes.output_row_bytes)
+                written = writes(per_shard * len(group), (stop - start) * sizes.output_row_bytes)
                 tasks.append(partition * touched + self._cpu(ns_per_row, stop - start) + written)
-            files += len(cuts) - 1
+            files += per_shard * (len(cuts) - 1)
             partition_rows = max(partition_rows, *(b - a for a, b in pairwise(exchange.cuts)))
         # A test partition comes in one read, which a bucket's client copies.
         memory = min(len(tasks), self._at_once) * partition_rows * (2 * sizes.record_bytes + 4)

@@ -12,7 +12,7 @@ from click.testing import CliRunner
 
 from criteo_airflow.cli.main import main
 from criteo_airflow.integrations.mlflow import connection
-from criteo_airflow.integrations.mlflow.tracking import log_model
+from criteo_airflow.integrations.mlflow.tracking import log_models
 from criteo_airflow.manifests.choice import select_model
 from criteo_airflow.settings import Settings
 from criteo_airflow.storage.store import Store
@@ -78,11 +78,11 @@ def test_a_run_that_was_cut_short_is_finished_from_a_bucket(
 ):
     model, bucket = select_model(store, "first"), Store(s3_bucket)
     settings = Settings(store=s3_bucket, mlflow_uri=mlflow_server.tracking_uri)
-    log_model(settings, model)  # whose files are not in the bucket yet
+    log_models(settings, model)  # whose files are not in the bucket yet
     assert [each.info.status for each in runs_in(mlflow_server)] == ["RUNNING"]
     for file in model.files:
         bucket.write(file.path, store.read(file.path))
-    log_model(settings, model)
+    log_models(settings, model)
 
     (logged,) = runs_in(mlflow_server)
     assert logged.info.status == "FINISHED"
@@ -127,7 +127,8 @@ def test_a_silent_server_gets_one_request_with_the_login(store, monkeypatch, cap
     before = dict(os.environ)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         uri = f"http://me:s3%40cret@127.0.0.1:{silent.getsockname()[1]}"
-        log_model(Settings(store=store.url, mlflow_uri=uri), select_model(store, "first"))
+        models = (select_model(store, name) for name in ("first", "cross"))
+        log_models(Settings(store=store.url, mlflow_uri=uri), *models)
         silent.setblocking(False)
         with silent.accept()[0] as first:
             assert base64.b64encode(b"me:s3@cret") in first.recv(10_000)

@@ -32,18 +32,19 @@ KEY_TAG, TRAINED_TAG, STORE_TAG = "criteo.model_key", "criteo.trained", "criteo.
 FOLDER_TAG, DAY_TAG = "criteo.model_dir", "criteo.day"
 
 
-def log_model(settings: Settings, model: ModelManifest) -> None:
-    """Only warns if it fails."""
+def log_models(settings: Settings, *models: ModelManifest) -> None:
+    """Stops with a warning at the first failure, so that many models do not wait in turn."""
 
     def work(client: "MlflowClient") -> None:
-        name = settings.line if model.comparison else settings.name
-        run = _logged(client, Store.of(settings), model, name).info
-        page = f"#/experiments/{run.experiment_id}/runs/{run.run_id}"
-        log.info("MLflow: %s/%s", client.tracking_uri, page)
+        for model in models:
+            name = settings.line if model.comparison else settings.name
+            run = _logged(client, Store.of(settings), model, name).info
+            page = f"#/experiments/{run.experiment_id}/runs/{run.run_id}"
+            log.info("MLflow: %s/%s", client.tracking_uri, page)
 
-    if settings.mlflow_uri:
-        advice = "The same run again logs it, without training again."
-        attempt(settings.mlflow_uri, work, f"Model {model.key} was not logged", advice)
+    if settings.mlflow_uri and models:
+        advice = "The same run again adds what is missing, without training again."
+        attempt(settings.mlflow_uri, work, "A model was not logged", advice)
 
 
 def move_alias(uri: str | None, line: Line, served: Served) -> None:
