@@ -7,7 +7,7 @@ import click
 
 from criteo_airflow.cli.flags import existing_store
 from criteo_airflow.cli.terminal import Result, show_fields, show_table
-from criteo_airflow.settings.daily import LineNameSettings
+from criteo_airflow.settings.daily import LineNameSettings, LineSettings
 
 if TYPE_CHECKING:
     from criteo_airflow.lines.line import Line
@@ -21,6 +21,13 @@ def existing_line(given: Mapping[str, Any]) -> "Line":
 
     store = existing_store({"store": given["store"]})
     return Line.get(store, LineNameSettings.load({"line": given["line"]}).line)
+
+
+def day_number(line: "Line", typed: str) -> int:
+    """Of a flag's number or date. A blank one is refused too."""
+    name = LineSettings.load({"day": typed or "?"}).day
+    assert name is not None
+    return line.number_of(name)
 
 
 def show_line(line: Result) -> None:

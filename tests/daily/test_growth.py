@@ -127,3 +127,15 @@ def test_a_snapshots_vocabulary_is_extended(driver):
     text = plan.store.read(made.files[0].path)
     assert text.startswith(Path(snapshot["vocab_dir"], "feature_0_vocab").read_bytes())
     assert snapshot["vocab_sizes"][0] == sizes[0] < sizes[1] == len(set(text.splitlines()))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("driver", ["custom"], indirect=True)
+def test_an_old_days_data_set_is_made_again_in_a_bucket(driver, s3_bucket):
+    driver = Driver(**driver.flags | {"store": s3_bucket})
+    line = driver.add(0, 1)
+    ids, shards = ids_of(line, 1), DatasetManifest.get(line.store, line.days[1].dataset).shards
+    assert VocabularyManifest.get(driver.add(2).store, line.days[1].vocabulary).kept == "added"
+    line = driver.add(1, redo=True, keep_days=None)
+    assert DatasetManifest.get(line.store, line.days[1].dataset).shards == shards
+    assert ids_of(line, 1) == ids and not line.stale

@@ -3,11 +3,11 @@ from typing import Any
 import click
 
 from criteo_airflow.cli.flags import flags
-from criteo_airflow.cli.lines import existing_line, show_line
+from criteo_airflow.cli.lines import day_number, existing_line, show_line
 from criteo_airflow.cli.terminal import Result, prints_result
 from criteo_airflow.errors import CriteoError
 from criteo_airflow.settings import MlflowSettings, StoreSettings
-from criteo_airflow.settings.daily import LineNameSettings, LineSettings
+from criteo_airflow.settings.daily import LineNameSettings
 
 
 @click.command("rollback")
@@ -27,8 +27,7 @@ def command(to_day: str | None, reason: str, **given: Any) -> Result:
     line = existing_line(given)
     mlflow_uri = MlflowSettings.load({"mlflow_uri": given["mlflow_uri"]}).mlflow_uri
     check_installed(mlflow_uri)
-    name = None if to_day is None else LineSettings.load({"day": to_day or "?"}).day
-    served = roll_back(line, None if name is None else line.number_of(name), reason)
+    served = roll_back(line, None if to_day is None else day_number(line, to_day), reason)
     try:
         deployed = deploy_line(line, endpoint_of(line), mlflow_uri)
     except (CriteoError, OSError) as error:

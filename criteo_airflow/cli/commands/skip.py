@@ -3,10 +3,10 @@ from typing import Any
 import click
 
 from criteo_airflow.cli.flags import flags
-from criteo_airflow.cli.lines import existing_line, show_line
+from criteo_airflow.cli.lines import day_number, existing_line, show_line
 from criteo_airflow.cli.terminal import Result, prints_result
 from criteo_airflow.settings import StoreSettings
-from criteo_airflow.settings.daily import LineNameSettings, LineSettings
+from criteo_airflow.settings.daily import LineNameSettings
 
 
 @click.command("skip")
@@ -20,10 +20,9 @@ def command(day: str, reason: str, undo: bool, **given: Any) -> Result:
     from criteo_airflow.lines.order import skip, unskip
     from criteo_airflow.lines.summary import line_summary
 
-    line, name = existing_line(given), LineSettings.load({"day": day or "?"}).day
-    assert name is not None
+    line = existing_line(given)
     if undo:
-        unskip(line, line.number_of(name))
+        unskip(line, day_number(line, day))
     else:
-        skip(line, line.number_of(name), reason)
+        skip(line, day_number(line, day), reason)
     return line_summary(line.again(), ())

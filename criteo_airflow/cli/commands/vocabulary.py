@@ -3,11 +3,11 @@ from typing import Any
 import click
 
 from criteo_airflow.cli.flags import flags
-from criteo_airflow.cli.lines import existing_line
+from criteo_airflow.cli.lines import day_number, existing_line
 from criteo_airflow.cli.terminal import Result, prints_result
 from criteo_airflow.errors import CriteoError
 from criteo_airflow.settings import StoreSettings
-from criteo_airflow.settings.daily import LineNameSettings, LineSettings
+from criteo_airflow.settings.daily import LineNameSettings
 
 
 @click.command("vocabulary")
@@ -21,9 +21,8 @@ def command(day: str, **given: Any) -> Result:
     """
     from criteo_airflow.stages.vocab.storing import whole_vocabulary
 
-    line, name = existing_line(given), LineSettings.load({"day": day or "?"}).day
-    assert name is not None
-    if (found := line.days.get(number := line.number_of(name))) is None:
+    line = existing_line(given)
+    if (found := line.days.get(number := day_number(line, day))) is None:
         raise CriteoError(f"Line {line.name} has no {line.title(number)}. See `criteo status`.")
     vocabulary = whole_vocabulary(line.store, found.vocabulary)
     return {
