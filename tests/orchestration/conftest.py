@@ -32,6 +32,7 @@ def airflow(folder, alerts):
     """Started by a user who has an Airflow of their own, with settings that would break ours."""
     _, variables = alerts
     notifier = {name: variables.pop(variable(name)) for name in ("notifier", "notifier_options")}
+    touch = f'lambda _: Path("{folder}", "told").touch()'
     copy_dag("snapshot", folder / "dags", "criteo_snapshot")
     copy_dag(
         "daily",
@@ -40,7 +41,7 @@ def airflow(folder, alerts):
         "store: ../eu\nsource: ../eu-logs\nline: eu\ntrain: true\nseed: 5",
         schedule='"@daily"',
         start_date='pendulum.datetime(2020, 1, 1, tz="Asia/Tokyo")',
-        default_args="{}",
+        default_args='{"retries": 2, "retry_delay": timedelta(seconds=1)}',
     )
     copy_dag(
         "daily",
@@ -49,7 +50,7 @@ def airflow(folder, alerts):
         yaml.dump({"source": "../us-logs", "line": "us", **notifier}),
         last_task='task(lambda: None, task_id="theirs", trigger_rule="none_failed")()',
         schedule='CronTriggerTimetable("0 3 * * *", timezone="UTC", run_immediately=True)',
-        default_args=f'{{"on_failure_callback": lambda _: Path("{folder}", "told").touch()}}',
+        default_args=f'DEFAULT_ARGS | {{"on_failure_callback": {touch}}}',
         params='{"ticket": "none"}',
     )
     (folder / "all.yaml").write_text("max_rows_per_day: 400")

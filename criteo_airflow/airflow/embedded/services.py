@@ -47,6 +47,8 @@ def running_services(home: Path, port: int, variables: dict[str, str]) -> Iterat
             "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS": f"{USERNAME}:admin",
             "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": str(passwords),
             "AIRFLOW__CORE__PARALLELISM": "4",
+            # On a busy machine, the API server's first answers take longer than the default 5 s.
+            "AIRFLOW__WORKERS__EXECUTION_API_TIMEOUT": "30",
             # The chain is a dozen tasks in a row, and each waits for the scheduler to wake.
             "AIRFLOW__SCHEDULER__SCHEDULER_IDLE_SLEEP_TIME": "0.3",
         }
