@@ -14,7 +14,7 @@ from criteo_airflow.schema import Schema
 from criteo_airflow.settings.data import Credentials
 from criteo_airflow.sources.checks import Checksum, changed, verified
 from criteo_airflow.sources.days import SourceListing
-from criteo_airflow.sources.layouts import Entries, find_days
+from criteo_airflow.sources.layouts import Entries, by_folder, find_days
 from criteo_airflow.storage import buckets
 from criteo_airflow.storage.store import filesystem
 from criteo_airflow.urls import without_secrets
@@ -48,15 +48,12 @@ def list_source(
         parent, _, prefix = f"{root}/{shared}".rpartition("/")
         if not (scheme and prefix):  # without a prefix, it might list a store beside the days
             return
-        for address, info in fs.find(parent, prefix=prefix, detail=True).items():
-            *parents, name = address.removeprefix(f"{root}/").split("/")
-            entries: Entries = {}
-            folder = ""
-            for each in parents:
-                entries[each] = None
-                entries = listed_ahead.setdefault(folder := f"{folder}{each}/", {})
-            if name:  # else it is a folder's placeholder
-                entries[name] = _described(scheme + address, info)
+        files = {
+            address.removeprefix(f"{root}/"): _described(scheme + address, info)
+            for address, info in fs.find(parent, prefix=prefix, detail=True).items()
+        }
+        # Of the folders above the prefix, only some entries are known.
+        listed_ahead.update(each for each in by_folder(files).items() if each[0].startswith(shared))
 
     def list_folder(folder: str) -> Entries:
         if folder in listed_ahead:

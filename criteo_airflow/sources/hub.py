@@ -1,6 +1,5 @@
 """The source 'terabyte': Criteo's Parquet parts on Hugging Face, pinned to one revision."""
 
-from collections import defaultdict
 from collections.abc import Generator, Iterator
 from typing import Any
 
@@ -11,7 +10,7 @@ from criteo_airflow.errors import CriteoError
 from criteo_airflow.manifests.plan import SourceFile
 from criteo_airflow.sources import transfer
 from criteo_airflow.sources.checks import Checksum
-from criteo_airflow.sources.layouts import Entries, ListFolder
+from criteo_airflow.sources.layouts import ListFolder, by_folder
 from criteo_airflow.sources.retries import retried
 from criteo_airflow.urls import without_secrets
 
@@ -23,18 +22,14 @@ def folder_lister() -> ListFolder:
     """Lists the newest revision once. Every address names it, so a run reads no other."""
     api = f"{constants.ENDPOINT}/api/datasets/{REPOSITORY}"
     revision = _get_json(api)[0]["sha"]
-    folders: dict[str, Entries] = defaultdict(dict)
+    files = {}
     for file in _files(f"{api}/tree/{revision}/data?recursive=true"):
         path, lfs = file["path"], file.get("lfs")
         address = f"{ADDRESS}@{revision}/{path}"
         # By checksum, so that a revision which only edits the README keeps every cached day.
         version = f"{path} sha256:{lfs['oid']}" if lfs else address
-        *parents, name = path.split("/")
-        folder = ""
-        for parent in parents:
-            folders[folder][parent] = None
-            folder += f"{parent}/"
-        folders[folder][name] = SourceFile(address=address, size=file["size"], version=version)
+        files[path] = SourceFile(address=address, size=file["size"], version=version)
+    folders = by_folder(files)
     return lambda folder: folders[folder]
 
 

@@ -1,7 +1,7 @@
 """Tells which files of a folder make up which day, and which are left out."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from datetime import date
 from functools import cache
@@ -19,6 +19,19 @@ ROOTS = ("", "data/", "criteo_raw/")
 # A folder's entries by name: a file, or None for a folder. "" is the source itself.
 Entries = dict[str, SourceFile | None]
 ListFolder = Callable[[str], Entries]
+
+
+def by_folder(files: Mapping[str, SourceFile]) -> dict[str, Entries]:
+    """Each folder's entries, from files by their paths. A folder's placeholder is no entry."""
+    folders: dict[str, Entries] = defaultdict(dict)
+    for path, file in files.items():
+        *parents, name = path.split("/")
+        folder = ""
+        for parent in parents:
+            folders[folder][parent] = None
+            folder += f"{parent}/"
+        folders[folder] |= {name: file} if name else {}
+    return folders
 
 
 def find_days(
