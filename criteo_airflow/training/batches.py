@@ -30,7 +30,6 @@ from criteo_airflow.storage.store import Store
 WINDOW_ROWS = 1 << 16
 WINDOW_BYTES = 16 << 20  # wide rows have smaller windows
 WINDOWS_AT_ONCE = 2
-EVALUATION_BATCH_SIZE = 4096
 
 Result = TypeVar("Result")
 

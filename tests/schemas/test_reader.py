@@ -47,7 +47,7 @@ def read(schema, *files, block_rows=1000, **options):
 
     for file in files:
         if isinstance(file, pa.Table):
-            take(reader.read_table(file, "f"))
+            take(reader.read(io.BytesIO(saved(file, pyarrow.feather.write_feather)), "f"))
         elif isinstance(file, list):
             take(reader.read_objects(file, "f"))
         else:

@@ -6,11 +6,13 @@ import json
 import pickle
 from dataclasses import replace
 from datetime import datetime
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet
 import pytest
 
 from criteo_airflow.client import Client, to_csv, to_json
@@ -154,7 +156,8 @@ def read_back(blocks):
 
 def assert_sent_as_parquet_is_read(schema, table):
     reader = Reader(schema, len(table), needs_label=False)
-    expected = read_back(reader.read_table(table, "table"))
+    pyarrow.parquet.write_table(table, file := io.BytesIO())
+    expected = read_back(chain(reader.read(io.BytesIO(file.getvalue()), "table"), reader.rest()))
     assert read_back(custom_bodies.read_csv(schema, to_csv(table, schema).body)) == expected
     assert read_back(custom_bodies.read_json(schema, to_json(table, schema).body)) == expected
 

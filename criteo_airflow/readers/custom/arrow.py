@@ -122,11 +122,6 @@ class ArrowColumn:
             return self.cells(np.zeros(len(self.array), np.uint8)).shown(row)
 
 
-def read_table(table: Any, name: str, wanted: Wanted) -> Iterator[Chunk]:
-    batches = table.to_batches() if isinstance(table, pa.Table) else [table]
-    return _chunks(batches, wanted.positions(table.schema.names, name), name)
-
-
 def read_arrow_file(file: BinaryIO, form: str, name: str, wanted: Wanted) -> Iterator[Chunk]:
     with refusing_damage(name, form):
         if form == PARQUET:

@@ -67,12 +67,6 @@ class Reader:
         """Of delimited text that can be read forward only."""
         yield from self._read(read_delimited(blocks, name, self._wanted), name)
 
-    def read_table(self, table: Any, name: str) -> Iterator[Rows]:
-        """Of an Arrow table or record batch."""
-        from criteo_airflow.readers.custom.arrow import read_table
-
-        yield from self._read(read_table(table, name, self._wanted), name)
-
     def read_request(self, body: bytes, name: str) -> Iterator[Rows]:
         """Of delimited text with a header."""
         yield from self._read(read_request(body, name, self._wanted), name)
