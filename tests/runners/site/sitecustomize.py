@@ -28,7 +28,11 @@ def sign_in_as_nobody(module):
     module.default = lambda *_, **__: (AnonymousCredentials(), None)
 
 
-PATCHES = {"google.auth": sign_in_as_nobody}
+def poll_sooner(module):
+    module.POLL_SECONDS = 1
+
+
+PATCHES = {"google.auth": sign_in_as_nobody, "criteo_airflow.runners.remote": poll_sooner}
 
 
 class PatchOnImport(MetaPathFinder):
