@@ -22,8 +22,9 @@ from criteo_airflow.schema import MAX_CELL_BYTES
 MAX_TITLE_LINES = 20
 MAX_NOTE_BYTES = 100  # A longer line without a delimiter may be a row that has another one.
 MAX_ROW_BYTES = 16 << 20
-# Enough that Python's share is small, and few enough to stay in a core's cache.
-CHUNK_ROWS, CHUNK_BYTES, CHUNK_BYTES_PER_COLUMN = 25_000, 1 << 21, 1 << 13
+CHUNK_ROWS, CHUNK_BYTES, CHUNK_BYTES_PER_COLUMN = 31_250, 1 << 20, 1 << 13
+# A sample reads only the first chunk. Larger ones make threads wait less often for the GIL.
+LATER_CHUNKS = 4
 
 
 class Layout(NamedTuple):
@@ -152,7 +153,7 @@ class _Splitter:
                 )
                 if count:
                     yield self._chunk(read_only(text), count)
-            size -= position
+            size, enough = size - position, max(enough, LATER_CHUNKS * CHUNK_BYTES)
             if fault or size > MAX_ROW_BYTES or (size and block is None):
                 raise self._endless(line, cell, fault, size)
             text[:size] = text[position : position + size]

@@ -38,6 +38,12 @@ def stripped(text: Bytes, start: int, stop: int) -> tuple[int, int]:
 
 
 @inlined
+def _prefetch_cell(text: Bytes, starts: Places, n: int) -> None:
+    """A column's cells lie a row apart, in text that is larger than a core's cache."""
+    prefetch(text, np.int64(starts[Word(min(n + AHEAD, len(starts) - 1))]))
+
+
+@inlined
 def is_digit(text: Bytes, at: int, stop: int) -> bool:
     return at < stop and ZERO <= text[at] <= ZERO + 9
 
@@ -48,6 +54,7 @@ def parse_integers(
 ) -> None:
     """Labels, counts or hashes, as `value_of` reads them for that column of Criteo's rows."""
     for n in range(len(starts)):
+        _prefetch_cell(text, starts, n)
         start, stop = stripped(text, np.int64(starts[n]), np.int64(ends[n]))
         if stop - start == 1 and is_digit(text, start, stop):
             values[n] = text[start] - ZERO
@@ -132,6 +139,7 @@ def parse_numbers(
     text: Bytes, starts: Places, ends: Places, values: NDArray[np.float32], faults: Faults
 ) -> None:
     for n in range(len(starts)):
+        _prefetch_cell(text, starts, n)
         start, stop = np.int64(starts[Word(n)]), np.int64(ends[Word(n)])
         if start + 9 <= len(text):
             sign = np.int64((text[Word(start)] == MINUS) & (start < stop))
@@ -222,9 +230,11 @@ def encode_cells(
     """
     rows, mask = len(starts), Word(len(slots) - 1)
     for n in range(rows):
+        _prefetch_cell(text, starts, n)
         cell_hashes[Word(n)] = hash_text(text, np.int64(starts[Word(n)]), np.int64(ends[Word(n)]))
     for n in range(rows):
         if count > CACHED_VALUES and n + AHEAD < rows:
+            _prefetch_cell(text, starts, n)
             prefetch(slots, np.int64(cell_hashes[Word(n + AHEAD)] & mask))
             prefetch(hashes, np.int64(slots[cell_hashes[Word(n + AHEAD // 2)] & mask]) - 1)
         wanted = cell_hashes[Word(n)]
