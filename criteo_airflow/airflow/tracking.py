@@ -58,6 +58,11 @@ LASTING = (
     TypeError,
     ValueError,
 )
+# Airflow does not tell a callback why it gave up on a task's process.
+NO_REASON = (
+    "The task's process ended without giving a reason. It may have lost contact with Airflow's API "
+    "server, or have been killed, as for lack of memory. See its log, and the scheduler's."
+)
 
 
 class TurnedOff(AirflowSkipException):
@@ -260,7 +265,7 @@ def source_in(conf: Mapping[str, Any] | None) -> str:
 def cause_of_failure(context: Context) -> BaseException:
     error = context.get("exception")
     if not isinstance(error, BaseException):
-        return AirflowTaskTerminated("The task's process ended. It may have run out of memory.")
+        return AirflowTaskTerminated(NO_REASON)
     return (isinstance(error, AirflowFailException) and error.__cause__) or error
 
 
