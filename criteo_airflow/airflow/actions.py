@@ -1,5 +1,6 @@
 """What a triggered run of the daily DAG can do instead of adding a day."""
 
+import os
 from contextlib import suppress
 
 from airflow.sdk import get_current_context, task
@@ -7,6 +8,7 @@ from airflow.sdk.exceptions import AirflowSkipException, DownstreamTasksSkipped
 
 from criteo_airflow.airflow.steps import announce
 from criteo_airflow.airflow.tracking import Run, asked_for, current_run, run_of
+from criteo_airflow.airflow.wording import IN_TERMINAL
 from criteo_airflow.errors import CriteoError, NothingToDo
 from criteo_airflow.lines import order, promotion
 from criteo_airflow.lines.line import Line
@@ -41,6 +43,8 @@ def roll_back() -> None:
 
 def _has_rollback_to_announce() -> bool:
     """Most runs have none, and so record no step. The next task reports a faulty store or name."""
+    if IN_TERMINAL in os.environ:  # nobody listens to the assets of a command's own Airflow
+        return False
     with suppress(CriteoError, OSError), run_of(get_current_context()) as run:
         line = Line.get(run.store, LineNameSettings.load({"line": run.given.get("line")}).line)
         return promotion.is_to_announce(line, run.blank_record.id)

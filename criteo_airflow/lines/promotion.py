@@ -191,10 +191,10 @@ def roll_back(
 
 def is_to_announce(line: Line, run: str) -> bool:
     """Whether the serving model is that of a rollback which no other DAG run has announced."""
-    if not (line.serving and line.rollbacks):
+    if not line.rollbacks or (last := line.rollbacks[-1]).run not in (None, run):
         return False
-    last = line.rollbacks[-1]
-    return last.run in (None, run) and last.model == line.serving.current.model
+    served = now_serving(line)
+    return served is not None and served.model == last.model
 
 
 def mark_announced(line: Line, run: str) -> None:
