@@ -48,9 +48,7 @@ def _kept(store: Store) -> Iterator[str]:
 
 def keeps_whole_vocabulary(line: Line, number: int) -> bool:
     is_recent = number > next(reversed(line.days)) - WHOLE_VOCABULARY_DAYS
-    return number == next(reversed(line.current), None) or (
-        is_recent and not line.days[number].expired
-    )
+    return is_recent and not line.days[number].expired
 
 
 def shrink_vocabularies(line: Line, finished: int) -> None:

@@ -131,8 +131,15 @@ class Line:
 
     @cached_property
     def with_newest_ids(self) -> set[int]:
-        """The days whose vocabulary the newest day's starts with."""
-        return {day.number for day in with_ids_of_last(list(self.current.values()))}
+        """The days whose ids the newest day's vocabulary files start with.
+
+        If later days have gone stale, the newest may be too old to have those files.
+        """
+        days = list(self.current.values())
+        newest = VocabularyManifest.find(self.store, days[-1].vocabulary) if days else None
+        if newest is None or newest.kept == "added":
+            return set()
+        return {day.number for day in with_ids_of_last(days)}
 
     @property
     def stale(self) -> list[int]:

@@ -85,6 +85,14 @@ def test_recent_days_and_another_lines_last_day_stay_whole(driver, monkeypatch):
     assert "no day 9" in criteo_error("vocabulary", "--store", driver.store, "--day", 9)
 
 
+@pytest.mark.parametrize("driver", ["criteo"], indirect=True)
+def test_no_vocab_dir_is_given_whose_files_are_gone(driver):
+    order.skip(driver.add(0, 1, 2), 2, "")
+    assert [day_row(driver.line(), number)["vocab_dir"] for number in (0, 1)] == [None, None]
+    ids = ids_of(driver.line(), 1)
+    assert Path(day_row(driver.line(), 0)["vocab_dir"], "feature_0_vocab").read_bytes() == ids[0]
+
+
 def test_a_redo_from_an_old_day_gives_the_ids_of_a_fresh_line(driver, tmp_path, monkeypatch):
     monkeypatch.setattr(rare, "REMEMBERED_DAYS", 2)
     monkeypatch.setattr(rare, "MAX_VALUES", 35)
