@@ -74,7 +74,7 @@ def _as_trigger(command: re.Match[str], setup: Setup) -> str:
     chosen = {
         "day" if name in ("days", "to_day") else name: value
         for name, value in values.items()
-        if (name, value) not in (("store", store), ("line", setup.line))
+        if name not in RESERVED and (name, value) not in (("store", store), ("line", setup.line))
     }
     fields = [f'"Action" set to "{ACTIONS[action]}"'] if action in ACTIONS else []
     for name in FIELDS[DAILY_DAG]:

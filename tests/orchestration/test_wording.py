@@ -86,6 +86,8 @@ def test_a_lines_commands_become_actions(tmp_path):
     assert for_airflow(accept, own) == 'the line\'s DAG with "Day" set to 4 and "Accept drift" on'
     conf = json.dumps({"store": line.store.url, "line": "eu"})
     assert for_airflow(accept, Setup(DAILY_DAG)).endswith(f"Configuration JSON has `{conf}`")
+    reserved = line.command("rollback", "--to-day", 4, "--mlflow-uri", "URL")
+    assert for_airflow(reserved, own).endswith('serving model" and "Day" set to 4')
     backfill = 'Trigger → Backfill from 2026-03-02 to 2026-03-04 for "All Runs"'
     assert for_airflow(line.how_to_run(1, 3), own) == backfill
 

@@ -44,6 +44,8 @@ def log_models(settings: Settings, *models: ModelManifest) -> None:
 
     if settings.mlflow_uri and models:
         advice = "The same run again adds what is missing, without training again."
+        if models[0].comparison:  # a finished day of a line is not run again
+            advice = "The line's next day adds the model that serves then."
         attempt(settings.mlflow_uri, work, "A model was not logged", advice)
 
 
