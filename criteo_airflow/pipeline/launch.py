@@ -45,10 +45,8 @@ def plan_job(
     return job, not_honoured
 
 
-def train_locally(
-    settings: Settings, dataset: str | None, earlier: EarlierModels | None = None
-) -> dict[str, Any]:
-    job, not_honoured = plan_job(settings, dataset, earlier)
+def train_locally(settings: Settings, dataset: str | None) -> dict[str, Any]:
+    job, not_honoured = plan_job(settings, dataset)
     train_here(Store.of(settings), job, settings.workers)
     return collect(settings, job, not_honoured)
 
