@@ -55,6 +55,7 @@ def measure(stage: str, total: int | None = None, unit: str = "rows") -> Iterato
         for listener in listeners:
             listener(None)
     if meter.done:
+        meter.total = None  # it was an estimate, and "3 of 5" would read as unfinished
         log.info("%s", meter)
 
 
