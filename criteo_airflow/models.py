@@ -1,4 +1,4 @@
-"""The models that --model can name. docs/training.md says how to add one."""
+"""The models that --model can name. CONTRIBUTING.md says how to add one."""
 
 from typing import NamedTuple
 

@@ -23,7 +23,7 @@ ENTRY = 'from criteo_airflow.models import MODELS, Entry\nMODELS["mlp"] = Entry(
 def test_the_manuals_module_and_one_entry_add_a_model(store, days, tmp_path):
     from criteo_airflow.serving.scorer import Scorer
 
-    manual = (ROOT / "docs/training.md").read_text()
+    manual = (ROOT / "CONTRIBUTING.md").read_text()
     (tmp_path / "mlp.py").write_text(
         re.search(r"(?s)Adding a model.*?```python(.*?)```", manual)[1]
     )

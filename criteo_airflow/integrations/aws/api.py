@@ -106,7 +106,7 @@ def _explained() -> Iterator[None]:
         elif code in TRANSIENT_CODES or status["HTTPStatusCode"] >= 500:
             raise TransientError(f"A request to SageMaker failed: {error}") from None
         else:
-            remedy = "Check the settings, and the roles in docs/cloud-training.md"
+            remedy = "Check the settings, and the roles in docs/permissions.md"
         raise (Invalid if code == "ValidationException" else CriteoError)(
             f"SageMaker refused {error.operation_name}: {message}. {remedy}."
         ) from None

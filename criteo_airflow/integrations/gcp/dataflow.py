@@ -197,4 +197,4 @@ class DataflowJob(RemoteJob):
         )
 
     def _explained(self) -> AbstractContextManager[None]:
-        return explained("Dataflow", ", ".join(self._where.values()), "docs/runners.md")
+        return explained("Dataflow", ", ".join(self._where.values()))

@@ -18,13 +18,13 @@ _REFUSALS = (
 
 
 @contextmanager
-def explained(service: str, where: str, docs_page: str) -> Iterator[None]:
+def explained(service: str, where: str) -> Iterator[None]:
     try:
         yield
     except _REFUSALS as error:
         raise CriteoError(
             f"{service} refused a request in {where}: {error.message.rstrip('.')}. Check the "
-            f"settings, and the roles in {docs_page}."
+            "settings, and the roles in docs/permissions.md."
         ) from None
     except DefaultCredentialsError:
         raise CriteoError(

@@ -127,4 +127,4 @@ class VertexJob(TrainingJob):
         return Attempt(job.name, state, link, job.error.message or JobState(job.state).name)
 
     def _explained(self) -> AbstractContextManager[None]:
-        return explained("Vertex AI", self._parent, "docs/cloud-training.md")
+        return explained("Vertex AI", self._parent)
