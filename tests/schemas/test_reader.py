@@ -73,6 +73,7 @@ def test_reads_what_the_csv_module_writes(seed, monkeypatch):
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 61 + seed)
     monkeypatch.setattr(delimited, "CHUNK_BYTES", 1)
     monkeypatch.setattr(delimited, "CHUNK_BYTES_PER_COLUMN", 100 * seed)
+    monkeypatch.setattr(delimited, "LARGE_CHUNK_BYTES", 500)
     monkeypatch.setattr(delimited, "CHUNK_ROWS", 7)
     rng, file = random.Random(seed), io.StringIO()
     pieces = [*'ab ,;\t"\né😀', "\r\n", "x" * 70]

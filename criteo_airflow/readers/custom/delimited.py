@@ -23,8 +23,8 @@ MAX_TITLE_LINES = 20
 MAX_NOTE_BYTES = 100  # A longer line without a delimiter may be a row that has another one.
 MAX_ROW_BYTES = 16 << 20
 CHUNK_ROWS, CHUNK_BYTES, CHUNK_BYTES_PER_COLUMN = 31_250, 1 << 20, 1 << 13
-# A sample reads only the first chunk. Larger ones make threads wait less often for the GIL.
-LATER_CHUNKS = 4
+# Chunks grow to this, as threads then wait less often for the GIL. A sample reads the small ones.
+LARGE_CHUNK_BYTES = 4 << 20
 
 
 class Layout(NamedTuple):
@@ -153,7 +153,8 @@ class _Splitter:
                 )
                 if count:
                     yield self._chunk(read_only(text), count)
-            size, enough = size - position, max(enough, LATER_CHUNKS * CHUNK_BYTES)
+            size -= position
+            enough += enough // 8 * (enough < LARGE_CHUNK_BYTES)
             if fault or size > MAX_ROW_BYTES or (size and block is None):
                 raise self._endless(line, cell, fault, size)
             text[:size] = text[position : position + size]
