@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from criteo_airflow.manifests.model import CalibrationPoint, Metrics, RocPoint
-from criteo_airflow.training.quality import EPSILON
+from criteo_airflow.training.quality import EPSILON, baseline_rate
 
 MAX_BINS = 1 << 21
 ROC_POINTS = 100
@@ -64,7 +64,7 @@ class Evaluation:
         """The baseline predicts `click_rate`, which by default is these rows' own."""
         self._merge()
         rows, clicks, predicted = map(float, self._totals.sum(axis=1))
-        baseline = float(log_loss(clicks / rows, click_rate or clicks / rows))
+        baseline = float(log_loss(clicks / rows, click_rate or baseline_rate(rows, clicks)))
         auc, roc = self._ranking() if 0 < clicks < rows else (None, [])
         return Metrics(
             rows=round(rows),

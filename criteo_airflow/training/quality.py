@@ -27,8 +27,8 @@ def warnings_about(model: ModelManifest) -> list[str]:
     return [each for each in found if each]
 
 
-def baseline_rate(rows: int, clicks: int) -> float:
-    """The training rows' click rate, kept half a row away from 0 and 1."""
+def baseline_rate(rows: float, clicks: float) -> float:
+    """The rows' click rate, kept half a row away from 0 and 1."""
     return min(max(clicks, 0.5), rows - 0.5) / rows
 
 

@@ -41,3 +41,9 @@ def test_one_class_has_a_loss_but_no_auc(label):
     _, metrics = evaluate([label] * 2, [0.0, 1.0])
     assert metrics.auc is None
     assert 7 < metrics.log_loss < 9
+
+
+@pytest.mark.parametrize("label", [0, 1])
+def test_the_own_baseline_of_rows_of_one_class_is_not_certain(label):
+    _, metrics = evaluate([label] * 10, [abs(label - 0.05)] * 10, click_rate=None)
+    assert metrics.normalized_entropy == pytest.approx(1)
