@@ -10,12 +10,12 @@ from criteo_airflow.settings.group import flag
 PAGE = Path(__file__).with_name("settings.md")
 INTRODUCTION = """# Settings
 
-A setting can be given in three places. The first that has it wins.
+This page lists every setting. You can give one in three places, and the first that has it wins:
 
-1. A flag (`--max-vocab-size`), or in Airflow the trigger form or a run's conf (`max_vocab_size`).
-2. The settings file (`max_vocab_size`).
-3. An environment variable (`CRITEO_MAX_VOCAB_SIZE`). A variable whose name is nearly a setting's,
-   such as `CRITEO_MINCOUNT`, is refused as a typo.
+1. A flag such as `--max-vocab-size`. In Airflow, it is the trigger form or a run's conf instead.
+2. The settings file, where it is called `max_vocab_size`, as it is in a conf.
+3. An environment variable such as `CRITEO_MAX_VOCAB_SIZE`. A variable that nearly matches a
+   setting, such as `CRITEO_MINCOUNT`, is refused as a typo.
 
 Every command takes `--settings FILE`, and uses those of its settings that it needs:
 
@@ -27,11 +27,11 @@ line: eu
 history: [user, site+device]
 ```
 
-An unknown or repeated key is refused. `days`, `history` and `history_windows` may be lists, and a
-setting that takes JSON may be a mapping.
+An unknown or repeated key is refused. `days`, `history` and `history_windows` may be YAML lists,
+and a setting that takes JSON may be a YAML mapping. A list of values for a training setting starts
+a [sweep](training.md#sweeps).
 
-A **reserved** setting cannot come from the form or a run's conf. See
-[who may set what](airflow.md#who-may-set-what).
+A [**reserved**](permissions.md#reserved-settings) setting cannot come from the form or a conf.
 
 Every command takes `--json`, and then prints one JSON object on standard output: its result, or
 `{"error": message}` with a non-zero exit. Progress and logs go to standard error.
@@ -45,7 +45,7 @@ def _values(schema: dict[str, Any]) -> str:
     if "minimum" in kind:
         most = f"to {kind['maximum']:,}" if "maximum" in kind else "or more"
         return f"{kind['minimum']:,} {most}"
-    return {"string": "text", "boolean": "on or `--no-…`"}.get(kind["type"], "a number")
+    return {"string": "text", "boolean": "on, or off with `--no-…`"}.get(kind["type"], "a number")
 
 
 def page() -> str:
@@ -56,7 +56,7 @@ def page() -> str:
             default = "" if schema.get("default") is None else f"`{schema['default']}`"
             meaning = schema["description"].replace("|", "\\|")
             if reason := schema.get("reserved"):
-                meaning += f" **Reserved:** it {reason}."
+                meaning += f" It is **reserved**, because it {reason}."
             lines.append(f"| `{flag(name)}` | {_values(schema)} | {default} | {meaning} |")
         lines.append("")
     return "\n".join(lines)

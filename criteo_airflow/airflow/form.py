@@ -10,7 +10,7 @@ from criteo_airflow.settings import DAILY_DAG, SNAPSHOT_DAG, Settings
 
 # Where the form needs other words than the flag.
 DESCRIPTIONS = {
-    (SNAPSHOT_DAG, "name"): "A label for the data set and the model. Use letters, digits, dots, "
+    (SNAPSHOT_DAG, "name"): "A name for the data set and the model. Use letters, digits, dots, "
     "hyphens and underscores. Spaces become hyphens.",
     (SNAPSHOT_DAG, "model"): "The architecture. Default: dlrm.",
     (DAILY_DAG, "source"): "Where the days are: a folder, a gs:// or s3:// prefix, or a URL with "

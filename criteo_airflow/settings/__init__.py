@@ -38,7 +38,7 @@ GROUPS: dict[str, type[Group]] = {
     "Source": SourceSettings,
     "Data set": DatasetSettings,
     "History": HistorySettings,
-    "Label": LabelSettings,
+    "Name": LabelSettings,
     "Preset": PresetSettings,
     "Runner": RunnerSettings,
     "tf.Transform": EngineSettings,

@@ -15,8 +15,8 @@ class ChainSettings(Group):
     train: bool = Field(True, description="Train a model once the data set has passed its checks.")
     clean: bool = Field(
         False,
-        description="Delete the run's intermediate files once they have been used, and the rest "
-        "of the store's as the last step.",
+        description="Delete the run's intermediate files as soon as they have been used, and "
+        "clean the store at the end.",
     )
     gcp_conn_id: Annotated[str | None, ACCOUNT] = Field(
         None,
@@ -28,8 +28,8 @@ class ChainSettings(Group):
 class MlflowSettings(Group):
     mlflow_uri: Annotated[str | None, reserved("chooses who gets models and credentials")] = Field(
         None,
-        description="The http:// or https:// address of an MLflow server, which gets each model's "
-        "settings, metrics and export, and a line's alias. Needs the extra `mlflow`.",
+        description="Log each model to the MLflow server at this http:// or https:// address. "
+        "This needs the extra `mlflow`.",
     )
 
     @field_validator("mlflow_uri")

@@ -17,8 +17,8 @@ class LineNameSettings(Group):
 class LineSettings(LineNameSettings):
     day: DayName | None = Field(
         None,
-        description="The day of a manual run, as a number or as YYYY-MM-DD. Default: the next "
-        "one that the line lacks.",
+        description="The day of a manual run, as a number or as YYYY-MM-DD. Default: the line's "
+        "next day.",
     )
     first_date: date | None = Field(
         None,
@@ -38,10 +38,10 @@ class LineSettings(LineNameSettings):
     keep_days: int | None = Field(
         None,
         ge=1,
-        description="Keep the data sets and models of only the last days. The serving model and "
-        "the one before it always stay. Default: keep all.",
+        description="Keep the data sets and models of only this many recent days. The serving "
+        "model and the one before it always stay. Default: keep all.",
     )
-    redo: bool = Field(False, description="Also run a day that is finished and has not changed.")
+    redo: bool = Field(False, description="Run a finished day again, even if it has not changed.")
     accept_changes: bool = Field(
         False,
         description="Go on although an old day was corrected or came late. The finished days "
@@ -69,7 +69,8 @@ class WaitingSettings(Group):
         30,
         ge=0,
         le=43_200,
-        description="How long a run waits for an earlier day that no run is working on.",
+        description="How long a run waits for an earlier day that no run is working on. A run "
+        "that is not scheduled also waits this long for its own day.",
     )
 
 
@@ -96,11 +97,11 @@ class GuardSettings(Group):
         description="A day is stopped if a feature has this many more percentage points of "
         "missing values or unknown tokens.",
     )
-    accept_drift: bool = Field(False, description="Let a day in although it has drifted.")
+    accept_drift: bool = Field(False, description="Add the day although it has drifted.")
     promotion_margin: float = Field(
         0.005,
         ge=0,
         le=1,
-        description="A model is clearly worse if, beyond chance, its AUC is lower by this much or "
-        "its log loss higher by this share.",
+        description="A new model is refused if, beyond chance, its AUC is this much lower than "
+        "the serving model's, or its log loss is higher by this share.",
     )

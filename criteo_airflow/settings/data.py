@@ -31,7 +31,7 @@ Credentials = Mapping[str, Any] | None
 class StoreSettings(Group):
     store: str = Field(
         "criteo-store",
-        description="Where everything is kept: a folder, or a gs:// or s3:// prefix.",
+        description="The folder, or gs:// or s3:// prefix, that holds everything a run makes.",
     )
     # No setting: `model_copy` keeps it, but it is never dumped or pickled.
     _credentials: Credentials = None
@@ -51,7 +51,7 @@ class StoreSettings(Group):
 
 class LabelSettings(Group):
     name: Name | None = Field(
-        None, description="A label for the data set and the model, to select and compare them by."
+        None, description="A name for the data set and the model, by which commands can find them."
     )
 
 
@@ -121,14 +121,14 @@ class DatasetSettings(Group):
     test_days: int | None = Field(
         None,
         ge=1,
-        description="How many of the last days are the test split. Default: those in the "
-        "source's test/ folder, else 1, or as many days from a time column as hold 5% of the rows.",
+        description="How many of the last days are the test split. Default: the source's own "
+        "test split, or else 1. Days from a time column are taken until they hold 5% of the rows.",
     )
     validation_days: int | None = Field(
         None,
         ge=0,
-        description="How many days before the test days are the validation split, on which "
-        "settings are chosen. Default: those in the source's valid/ folder, else none.",
+        description="How many days before the test days are the validation split, which is for "
+        "choosing settings. Default: the source's own validation split, or else none.",
     )
     max_test_rows: int | None = Field(
         None, ge=1, description="Keep only the first rows of the test split."
@@ -137,34 +137,43 @@ class DatasetSettings(Group):
         1.0,
         gt=0,
         le=1,
-        description="The share of the non-clicks that the training split keeps, beside every "
-        "click. Test rows stay whole, and the model corrects its probabilities for it.",
+        description="The share of non-clicks to keep in the training split. All clicks and all "
+        "test rows are kept, and the model's probabilities are corrected for the sampling.",
     )
     recipe: Recipe = Field(
         "default",
-        description="'default' counts training days only and maps rare and unknown tokens to id "
-        "0. 'reference' reproduces the Model Garden's preprocessing. 'torchrec' is that with "
-        "MLPerf's ln(x + 3) for the dense features.",
+        description="How Criteo's columns are encoded. 'default' counts only the training days, "
+        "and gives rare and unknown tokens id 0. 'reference' reproduces the Model Garden's "
+        "preprocessing. 'torchrec' is 'reference' with MLPerf's ln(x + 3) for the dense features.",
     )
     max_vocab_size: int = Field(
         5_000_000,
         ge=1,
         le=100_000_000,
-        description="The modulus that turns a hash into a token.",
+        description="Criteo's hashes are taken modulo this number, which limits the size of each "
+        "vocabulary. The result is called a token.",
     )
     min_count: int | None = Field(
         None,
         ge=2,
-        description="How often a token must occur to get an id, in the default recipe. "
+        description="How often a value must occur to get its own id, in the default recipe. "
         f"Default: {DEFAULT_MIN_COUNT}.",
     )
     train_shards: int | None = Field(
-        None, ge=1, le=99_999, description="Training files. Default: from the row count."
+        None,
+        ge=1,
+        le=99_999,
+        description="The number of training files. Default: chosen from the number of rows.",
     )
     test_shards: int | None = Field(
-        None, ge=1, le=99_999, description="Test files. Default: from the row count."
+        None,
+        ge=1,
+        le=99_999,
+        description="The number of test files. Default: chosen from the number of rows.",
     )
-    seed: int = Field(0, ge=0, lt=2**32, description="Fixes the shuffle and the initial weights.")
+    seed: int = Field(
+        0, ge=0, lt=2**32, description="The random seed of the shuffle and the first weights."
+    )
     format: Format = Field(
         "tsv",
         description="The output's file format: 'tsv' for the Model Garden, 'parquet' for PyTorch, "
@@ -228,7 +237,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 class PresetSettings(Group):
     preset: Literal["model-garden-terabyte", "torchrec-terabyte"] | None = Field(
         None,
-        description="'model-garden-terabyte' sets the recipe, shards, model shape and schedule of "
+        description="'model-garden-terabyte' sets the recipe, shards, model and schedule of "
         "the Model Garden's published result. 'torchrec-terabyte' writes the 24 days of TorchRec's "
         "DLRM example, and trains nothing. Other flags win over a preset.",
     )

@@ -22,14 +22,16 @@ Names = tuple[str, ...]  # of one feature, or of the two in a cross
 class HistorySettings(Group):
     history: str | None = Field(
         None,
-        description="Features, or crosses of two, such as C2,C6xC9 or user,site+device. Each row "
-        "gains their impressions, clicks and click rate on earlier days.",
+        description="Give each row the impressions, clicks and click rate that these features had "
+        "on earlier days. Name features or crosses of two, as in C2,C6xC9 or user,site+device.",
     )
-    history_windows: str = Field("7,30", description="How many days back each history reaches.")
+    history_windows: str = Field(
+        "7,30", description="How many earlier days the history covers. Each number is one window."
+    )
     feast: Annotated[str | None, CODE] = Field(
         None,
-        description="A folder, empty or with a Feast repository, to publish the history features "
-        "to. Needs the extra `feast`.",
+        description="Publish the history features to this folder, which is empty or has a Feast "
+        "repository. This needs the extra `feast`.",
     )
 
     @property

@@ -48,7 +48,7 @@ class VertexSettings(Group):
         None,
         ge=1,
         le=16,
-        description="How many of them. Default: the fewest that the machine type can have.",
+        description="The number of accelerators. Default: the fewest that the machine type takes.",
     )
     peered_network: Annotated[str | None, NETWORK] = Field(
         None,
@@ -98,7 +98,7 @@ class SageMakerSettings(Group):
         description="The endpoint's instance type. Default: ml.m5.xlarge, or the smallest ml.r5 "
         "that holds a larger model.",
     )
-    endpoint_instance_count: int = Field(1, ge=1, description="How many instances serve.")
+    endpoint_instance_count: int = Field(1, ge=1, description="The endpoint's number of instances.")
 
 
 class AlgorithmSettings(Group):
@@ -110,7 +110,8 @@ class AlgorithmSettings(Group):
     )
     # SageMaker's framework images run the script that `sagemaker_program` names.
     hyperparameters: Annotated[str | None, CODE] = Field(
-        None, description='The algorithm\'s, as a JSON object such as {"num_round": 100}.'
+        None,
+        description='The hyperparameters of that algorithm, as JSON such as {"num_round": 100}.',
     )
     training_instance_count: int = Field(
         1, ge=1, description="How many instances the algorithm trains on, each on its own shards."

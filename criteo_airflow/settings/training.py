@@ -24,13 +24,14 @@ class TrainingSettings(Group):
         None,
         ge=1,
         le=10_000,
-        description="Passes over the training rows. Default: 1, and up to 8 for logistic.",
+        description="The number of passes over the rows. Default: 1, and up to 8 for logistic.",
     )
     batch_size: int | None = Field(
         None,
         ge=1,
         le=1 << 20,
-        description="Rows per step, over all devices. Default: from the row count.",
+        description="The number of rows in a step, over all devices. Default: chosen from the "
+        "number of rows.",
     )
     learning_rate: float | None = Field(
         None,
@@ -50,16 +51,16 @@ class TrainingSettings(Group):
         None,
         ge=1,
         le=4096,
-        description="The length of an id's vector, and the width of the bottom MLP's last layer. "
-        "Default: from the row count. For logistic it is always 1.",
+        description="The length of each embedding, and the width of the bottom MLP's last layer. "
+        "Default: 16, or 32 from 50 million rows. For logistic it is always 1.",
     )
     config: str | None = Field(
         None,
-        description="A Model Garden YAML file with the model's shape and schedule. Flags win "
+        description="A Model Garden YAML file with the model config and schedule. Flags win "
         "over it.",
     )
     trainer: TrainerName = Field(
         "own",
-        description="'own' is this project's loop. 'stock' is the Model Garden's unchanged "
+        description="'own' is this project's trainer. 'stock' is the Model Garden's unchanged "
         "trainer, which can use TPUs.",
     )
