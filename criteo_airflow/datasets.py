@@ -10,7 +10,7 @@ from criteo_airflow.storage.store import Store
 
 
 class Dataset:
-    """Opening it reads only its manifest. docs/your-own-tools.md describes the attributes."""
+    """Opening it reads only its manifest. docs/python-api.md describes the attributes."""
 
     def __init__(self, store: str, name: str | None) -> None:
         self._store = Store(store)
