@@ -33,6 +33,8 @@ a [sweep](training.md#sweeps).
 
 A [**reserved**](permissions.md#reserved-settings) setting cannot come from the form or a conf.
 
+The settings under [Waiting](#waiting) have no flag, because only the daily DAG waits.
+
 Every command takes `--json`, and then prints one JSON object on standard output: its result, or
 `{"error": message}` with a non-zero exit. Progress and logs go to standard error.
 """
@@ -51,7 +53,7 @@ def _values(schema: dict[str, Any]) -> str:
 def page() -> str:
     lines = [INTRODUCTION]
     for title, group in (GROUPS | DAILY_GROUPS | {"Alerts": NotifierSettings}).items():
-        lines += [f"## {title}\n", "| Flag | Values | Default | Meaning |", "|---|---|---|---|"]
+        lines += [f"## {title}\n", "| Setting | Values | Default | Meaning |", "|---|---|---|---|"]
         for name, schema in group.model_json_schema()["properties"].items():
             default = "" if schema.get("default") is None else f"`{schema['default']}`"
             meaning = schema["description"].replace("|", "\\|")
