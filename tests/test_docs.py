@@ -5,7 +5,8 @@ from functools import cache
 import click
 
 from criteo_airflow.cli.main import main
-from criteo_airflow.settings import RESERVED
+from criteo_airflow.settings import RESERVED, Settings
+from criteo_airflow.settings.file import read_settings_file
 from criteo_airflow.settings.group import all_names, flag
 from tests.support import ROOT
 
@@ -100,6 +101,26 @@ def test_every_flag_in_a_sentence_exists():
     ]
     assert len(named) > 100
     assert [each for each in named if each[1] not in known] == []
+
+
+def test_the_guides_settings_files_are_valid(tmp_path):
+    guides = "".join(text for page, text in PAGES.items() if page.parent.name == "guides")
+    files = re.findall(r"```yaml\n(.*?)```", guides, re.DOTALL)
+    assert files
+    for text in files:
+        (tmp_path / "settings.yaml").write_text(text)
+        given = read_settings_file(tmp_path / "settings.yaml")
+        assert Settings.load(given).model_fields_set == given.keys()
+
+
+def test_the_python_api_has_all_that_a_dag_file_imports():
+    page = PAGES[ROOT / "docs" / "python-api.md"]
+    code = "".join(file.read_text() for file in ROOT.glob("dags/*.py"))
+    imports = re.findall(r"from criteo_airflow\.airflow\.(\w+) import (.+)", code)
+    assert imports
+    for module, names in imports:
+        (row,) = re.findall(rf"^\| `{module}` .+", page, re.MULTILINE)
+        assert [name for name in names.split(", ") if f"`{name}" not in row] == []
 
 
 def test_the_page_on_permissions_lists_the_reserved_settings():
