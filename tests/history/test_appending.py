@@ -20,6 +20,10 @@ def numbers(start, stop):
     return pa.record_batch({"n": np.arange(start, stop)})
 
 
+def rows_of(path):
+    return str(pq.read_table(path).drop("C1_published").to_pydict())
+
+
 @pytest.mark.parametrize("syncs", range(3))
 def test_a_crash_leaves_the_old_rows_or_all(tmp_path, monkeypatch, syncs):
     pq.write_table(pa.table(numbers(0, 5)), path := tmp_path / "rows.parquet")
@@ -56,10 +60,9 @@ def test_a_new_day_leaves_the_earlier_rows_where_they_are(preprocess, store, tmp
     before = unseen.read_bytes()
     published("daily", 3)
     unseen.write_bytes(before)
-    daily, at_once = (published(name, 0, 1, 2, 3) for name in ("daily", "at once"))
-    assert (
-        len(
-            {str(pq.read_table(each).drop("C1_published").to_pydict()) for each in (daily, at_once)}
-        )
-        == 1
-    )
+    assert rows_of(published("daily", 0, 1, 2, 3)) == rows_of(published("at once", 0, 1, 2, 3))
+
+    # An append that was cut off in its first write leaves no footer, so the file is made again.
+    whole = rows_of(path)
+    path.write_bytes(path.read_bytes() + bytes(100))
+    assert rows_of(published("daily", 0, 1, 2, 3)) == whole

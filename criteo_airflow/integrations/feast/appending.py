@@ -1,4 +1,4 @@
-"""Adds rows to a Parquet file in place. A reader, or a crash, finds all of them or none."""
+"""Adds rows to a Parquet file in place. A reader finds all of them or none."""
 
 import os
 import shutil

@@ -44,7 +44,10 @@ class OfflineFiles:
 
     def days(self) -> dict[date, dict[str, Any]]:
         """Each day's row of unseen values. Without one of the files, no day is whole."""
-        if not all(map(self._folder.exists, self._paths.values())):
+        try:
+            for path in self._paths.values():
+                pq.read_metadata(self._folder.address(path))
+        except (FileNotFoundError, pa.ArrowInvalid):  # a power cut in an append may cut the footer
             return {}
         rows = (row for batch in self.rows(UNSEEN) for row in batch.to_pylist())
         return {row["midnight"].date(): row for row in rows}
