@@ -39,6 +39,11 @@ class TaskResult(Versioned):
         """How much the task had to do, for comparing its time with other tasks' times."""
         return self.rows
 
+    @property
+    def written(self) -> list[StoredFile]:
+        """Its files, and any that it wrote for another output."""
+        return self.files
+
 
 Result = TypeVar("Result", bound=TaskResult)
 
@@ -156,7 +161,7 @@ def _run(store: Store, work: Callable[[], TaskResult], path: str, syncs_early: b
 def _sync_early(store: Store, result: TaskResult) -> None:
     """Lets the disk work beside the next task. Publishing syncs again, and reports any error."""
     with suppress(CriteoError, OSError, RuntimeError):
-        store.sync(file.path for file in result.files)
+        store.sync(file.path for file in result.written)
 
 
 def runnable(store: Store, chosen: Iterable[tuple[TaskSet, Task]]) -> Tasks:

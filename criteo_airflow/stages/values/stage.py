@@ -84,7 +84,7 @@ def output(plan: Plan) -> Output:
         return manifest_of(plan, (result.vocabulary for result in results), work)
 
     folder = VocabularyManifest.folder_of(wanted.key)
-    return Output(folder, tasks, Counted, manifest, needs=tuple(needs))
+    return Output(folder, tasks, Counted, manifest, needs=tuple(needs), syncs_early=True)
 
 
 @dataclass(frozen=True)

@@ -64,6 +64,10 @@ class Ranked(TaskResult):
         """The feature's distinct tokens."""
         return self.vocabulary.coverage[0].tokens
 
+    @property
+    def written(self) -> list[StoredFile]:
+        return self.files + self.counts
+
 
 def output(plan: Plan, counters: Counters) -> Output:
     store, wanted = plan.store, plan.vocabulary
@@ -100,6 +104,7 @@ def output(plan: Plan, counters: Counters) -> Output:
         Ranked,
         manifest,
         needs=tuple(counting),
+        syncs_early=True,
     )
 
 
