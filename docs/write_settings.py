@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from criteo_airflow.settings import DAILY_GROUPS, GROUPS
+from criteo_airflow.settings import DAILY_GROUPS, GROUPS, WaitingSettings
 from criteo_airflow.settings.chain import NotifierSettings
 from criteo_airflow.settings.group import flag
 
@@ -59,7 +59,8 @@ def page() -> str:
             meaning = schema["description"].replace("|", "\\|")
             if reason := schema.get("reserved"):
                 meaning += f" It is **reserved**, because it {reason}."
-            lines.append(f"| `{flag(name)}` | {_values(schema)} | {default} | {meaning} |")
+            shown = name if group is WaitingSettings else flag(name)
+            lines.append(f"| `{shown}` | {_values(schema)} | {default} | {meaning} |")
         lines.append("")
     return "\n".join(lines)
 
