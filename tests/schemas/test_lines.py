@@ -160,5 +160,5 @@ def test_a_thousand_features_raise_no_false_alarm(rows, share):
 
 
 def test_a_line_needs_names_that_give_the_days(driver, schema, source):
-    with pytest.raises(CriteoError, match="give no days.* add the days with `criteo backfill`"):
+    with pytest.raises(CriteoError, match="no days, and a run waits for its day"):
         driver.open(schema=str(schema), source=str((source / "day_0.csv").rename(source / "a.csv")))
