@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from criteo_airflow.jit import find_byte, inlined, kernel
 from criteo_airflow.readers.cells import Bytes
-from criteo_airflow.scanning import lowest_bit
+from criteo_airflow.scanning import Word, lowest_bit
 from criteo_airflow.schema import MAX_CELL_BYTES
 
 # Readable bytes that must follow the text, because it is loaded 64 bytes at a time.
@@ -74,7 +74,7 @@ def split_rows(
             while is_padded and text[at] == SPACE:
                 at += 1
             start, stop, end = at, at, -1
-            if text[at] == QUOTE:
+            if text[Word(at)] == QUOTE:
                 close, doubled, newlines, delimiters = at + 1, 0, 0, 0
                 while close < size and (text[close] != QUOTE or text[close + 1] == QUOTE):
                     newlines += text[close] == NEWLINE
@@ -105,17 +105,20 @@ def split_rows(
                     bits = _endings(text, base, delimiter)
                 stop = end = base + lowest_bit(bits)
                 bits &= bits - np.uint64(1)
-                if text[end] == NEWLINE:
+                if text[Word(end)] == NEWLINE:
                     while stop > start and text[stop - 1] == RETURN:
                         stop -= 1
                 if stop - start > MAX_CELL_BYTES:
                     return count, position, line, LONG_CELL, cell
             if end >= size:
                 return count, position, line, 0, cell
-            if cell < len(targets) and targets[cell] >= 0:
-                starts[targets[cell], count], ends[targets[cell], count] = start, stop
+            # Indexes are unsigned where every cell passes, which spares a test for negative ones.
+            is_last = text[Word(end)] == NEWLINE
+            if cell < len(targets) and targets[Word(cell)] >= 0:
+                place = Word(targets[Word(cell)]), Word(count)
+                starts[place], ends[place] = start, stop
             at, cell = end + 1, cell + 1
-            if text[end] == NEWLINE:
+            if is_last:
                 break
         while end > position and text[end - 1] == RETURN:
             end -= 1
