@@ -33,8 +33,9 @@ def after_each_job(monkeypatch, then):
     run_job = jobs.run_job
 
     def run(job, plan):
-        run_job(job, plan)
+        note = run_job(job, plan)
         then(job)
+        return note
 
     monkeypatch.setattr(jobs, "run_job", run)
 

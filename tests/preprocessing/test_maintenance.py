@@ -74,7 +74,7 @@ def test_clean_spares_a_command_however_long_it_has_run(preprocess, command, sto
         for root in store.glob("criteo*"):
             age(root, hours=48)
         freed.append(command("clean", store=store)["freed_bytes"])
-        run_job(job, plan)
+        return run_job(job, plan)
 
     monkeypatch.setattr(jobs, "run_job", clean_first)
     assert preprocess()["train_rows"] == 400
