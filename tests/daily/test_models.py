@@ -51,6 +51,20 @@ def driver(trained, tmp_path):
     return Driver(source, shutil.copytree(trained.store, tmp_path / "store"))
 
 
+def name_the_copied_source(driver):
+    line = driver.line()
+    moved = line.fixed.model_copy(update={"source": str(driver.source)})
+    Line(line.store, line.name, moved).save_settings()
+
+
+def take_the_copied_source(driver):
+    """As a backfill from there does, which finds the same rows in the new files."""
+    name_the_copied_source(driver)
+    for number in range(3):
+        with pytest.raises(NothingToDo):
+            driver.add(number)
+
+
 def true_auc(line, model_dir, file, held_out_of=None):
     """By an exported model on raw rows: all, or those in the test split of that day's data set."""
     from sklearn.metrics import roc_auc_score
@@ -134,9 +148,7 @@ def test_max_age_fails_while_a_day_has_changed_at_the_source(driver, caplog):
         require_fresh(driver.line(), timedelta(days=1))
 
     check()
-    line = driver.line()
-    moved = line.fixed.model_copy(update={"source": str(driver.source)})
-    Line(line.store, line.name, moved).save_settings()
+    name_the_copied_source(driver)
     for gone in ("day_0.gz", "day_2.gz"):
         (driver.source / gone).unlink()
     with pytest.raises(CriteoError, match=r"files of day 1 \S+ have changed.*criteo backfill"):
@@ -188,6 +200,7 @@ def test_a_model_is_refused_if_another_began_to_serve_and_expiry_spares_what_ser
 
 @slow
 def test_a_redo_keeps_the_serving_model_until_it_catches_up(driver):
+    take_the_copied_source(driver)
     rewrite(driver.source / "day_1.gz", lambda rows: rows[500:])
     old = driver.line()
     old_model, old_serving = model_dir(old, 2), old.serving
@@ -206,6 +219,7 @@ def test_a_redo_keeps_the_serving_model_until_it_catches_up(driver):
 
 @slow
 def test_a_redone_day_whose_later_days_were_kept_is_not_started_from(driver):
+    take_the_copied_source(driver)
     rewrite(driver.source / "day_1.gz", lambda rows: rows[500:])
     before = driver.add(1)
     line = accept_changes(before, [])
