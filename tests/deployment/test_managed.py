@@ -37,7 +37,7 @@ print(json.dumps({
     "dags": sorted(bag.dags),
     "files": len(bag.dagbag_stats),
     "errors": bag.import_errors,
-    "store": bag.dags["criteo_snapshot"].params["store"],
+    "store": bag.dags["criteo_snapshot"].default_args["criteo"]["store"],
 }))
 """
 
@@ -163,7 +163,7 @@ def test_astro_finds_its_project():
 
 
 @pytest.mark.slow
-def test_astros_form_offers_a_store_on_the_host(oldest, clone):
+def test_astros_dags_use_a_store_on_the_host(oldest, clone):
     image = variables_of(ROOT / "Dockerfile")
     variables = {
         name: value.replace("/usr/local/airflow", str(clone)) for name, value in image.items()
