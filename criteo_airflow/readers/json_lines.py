@@ -9,12 +9,12 @@ import pyarrow as pa
 
 from criteo_airflow.errors import BadInput
 from criteo_airflow.readers import names
+from criteo_airflow.readers.batches import Where, read_batches
 from criteo_airflow.readers.collector import Collector
 from criteo_airflow.readers.custom.columns import Chunk, Wanted
 from criteo_airflow.readers.custom.objects import read_json_lines
 from criteo_airflow.readers.forms import Content
 from criteo_airflow.readers.other_formats import refuse_other_formats
-from criteo_airflow.readers.parquet import Where, read_batches
 from criteo_airflow.schema import COLUMN_NAMES, Columns
 
 

@@ -267,10 +267,14 @@ def parse_numbers(numbers: NDArray[np.number], values: NDArray[np.int64]) -> Non
 @kernel
 def gather_values(
     values: NDArray[np.int64], indices: NDArray[np.int32], present: Bytes, found: NDArray[np.int64]
-) -> None:
-    """Expands a dictionary. The index of a null can be anything."""
+) -> bool:
+    """Expands a dictionary, if it has every index. The index of a null can be anything."""
     for row in range(len(found)):
-        found[row] = values[Word(indices[row] * present[row])]
+        index = Word(indices[row] * present[row])
+        if index >= Word(len(values)):
+            return False
+        found[row] = values[index]
+    return True
 
 
 @kernel

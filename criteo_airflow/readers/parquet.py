@@ -1,65 +1,98 @@
-"""Criteo's rows from Parquet and Feather, and from Arrow record batches in general."""
+"""Criteo's rows from Parquet and Feather files."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Generator, Iterator
+from contextlib import suppress
 from typing import Any, BinaryIO
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
-from numpy.typing import NDArray
 
-from criteo_airflow.errors import BadInput
-from criteo_airflow.readers import kernels, names
+from criteo_airflow.readers import names
 from criteo_airflow.readers.arrow_files import open_feather, open_parquet, refusing_damage
-from criteo_airflow.readers.causes import why_bad
-from criteo_airflow.readers.cells import DECIMAL_HASH, INVALID, MINUS_ONE, spelling_of
+from criteo_airflow.readers.batches import numbered, read_batches
 from criteo_airflow.readers.collector import Collector
 from criteo_airflow.readers.forms import FEATHER, PARQUET
+from criteo_airflow.readers.pages import ColumnPages, Unusual, expect
 from criteo_airflow.readers.pieces import Share
-from criteo_airflow.readers.samples import SAMPLE_ROWS, are_decimal
-from criteo_airflow.schema import FIRST_HASH, MISSING_DENSE, SKIP, Columns
+from criteo_airflow.readers.samples import SAMPLE_ROWS
+from criteo_airflow.schema import FIRST_HASH, SKIP, Columns
 from criteo_airflow.storage.reading import will_read_row_groups
 
 # Arrow copies a column's dictionary into every batch, and larger batches cost fresh memory.
 BATCH_ROWS = 125_000
 # Below this many stored bytes per row, a column is a small dictionary and its indices.
 DICTIONARY_BYTES_PER_ROW = 4
-
-Where = Callable[[int], str]  # names a row of a batch
+# Reading pages costs some Python for each, so Arrow is quicker on smaller row groups.
+LEAST_GROUP_ROWS = 20_000
 
 
 def read_parquet(file: BinaryIO, share: Share, name: str, into: Collector) -> Iterator[Columns]:
     with refusing_damage(name, PARQUET):
         metadata = pyarrow.parquet.read_metadata(file)
-        groups = range(*share.bounds(metadata.num_row_groups))
-        source = open_parquet(
-            file, metadata=metadata, read_dictionary=_small_dictionaries(metadata)
-        )
-        will_read_row_groups(file, metadata, groups)
-        rows_before = sum(metadata.row_group(n).num_rows for n in range(groups.start))
-        batches = source.iter_batches(BATCH_ROWS, groups, use_threads=False) if groups else ()
-        yield from read_batches(_numbered(batches, name, rows_before), name, into)
+        sizes = [metadata.row_group(n).num_rows for n in range(metadata.num_row_groups)]
+        groups, done = range(*share.bounds(len(sizes))), 0
+        rows_before = sum(sizes[: groups.start])
+        if groups and sum(sizes) >= LEAST_GROUP_ROWS * len(sizes):
+            will_read_row_groups(file, metadata, groups)
+            done = yield from _read_pages(file, metadata, groups, name, into)
+        skipped = done
+        while done and groups and skipped >= sizes[groups.start]:
+            groups, skipped = groups[1:], skipped - sizes[groups.start]
+        if groups and not into.has_enough:
+            batches = numbered(_batches(file, metadata, groups, skipped), name, rows_before + done)
+            yield from read_batches(batches, name, into, is_usual=done > 0)
 
 
 def read_feather(file: BinaryIO, name: str, into: Collector) -> Iterator[Columns]:
     with refusing_damage(name, FEATHER):
-        yield from read_batches(_numbered(open_feather(file)[1], name, 0), name, into)
+        yield from read_batches(numbered(open_feather(file)[1], name, 0), name, into)
 
 
-def _numbered(batches: Iterable[Any], name: str, rows_before: int) -> Iterator[tuple[Any, Where]]:
-    for batch in filter(len, batches):
-        yield batch, _rows_after(name, rows_before)
-        rows_before += len(batch)
+def _read_pages(
+    file: BinaryIO, metadata: Any, groups: range, name: str, into: Collector
+) -> Generator[Columns, None, int]:
+    """Reads until something is unusual, and returns the number of rows."""
+    fields, done = metadata.schema.to_arrow_schema(), 0
+    targets = names.targets_by_name(fields.names, name, into.needs_label)
+    with suppress(Unusual):
+        # Only then are the fields the stored columns.
+        expect(not any(map(pa.types.is_nested, fields.types)))
+        for group in map(metadata.row_group, groups):
+            columns = {
+                target: ColumnPages(file, group.column(n), fields.field(n), target)
+                for n, target in enumerate(targets)
+                if target != SKIP
+            }
+            rows_left = group.num_rows
+            while rows := min(rows_left, into.stop - into.filled, BATCH_ROWS):
+                block = into.columns[:, into.filled : into.filled + rows]
+                block[0] = 0
+                for target, pages in columns.items():
+                    pages.fill(block[target])
+                expect(block[0].max() <= 1 and (done or _is_usual(block)))
+                done, rows_left = done + rows, rows_left - rows
+                yield from into.advance(into.filled + rows)
+            if into.has_enough:
+                break
+    return done
 
 
-def _rows_after(name: str, rows_before: int) -> Where:
-    return lambda row: f"{name} row {rows_before + row + 1}"
+def _is_usual(first: Columns) -> bool:
+    """Whether a file's first rows show that a non-click is 0, and that hashes are hexadecimal."""
+    hashes = first[FIRST_HASH:, :SAMPLE_ROWS].flat
+    return not first[0].all() and not all(f"{value:x}".isdigit() for value in hashes)
+
+
+def _batches(file: BinaryIO, metadata: Any, groups: range, skipped: int) -> Iterator[Any]:
+    source = open_parquet(file, metadata=metadata, read_dictionary=_small_dictionaries(metadata))
+    will_read_row_groups(file, metadata, groups)
+    for batch in source.iter_batches(BATCH_ROWS, groups, use_threads=False):
+        yield batch[skipped:]
+        skipped = max(skipped - len(batch), 0)
 
 
 def _small_dictionaries(metadata: Any) -> list[str]:
     """The text columns that are quicker to read as they are stored than as strings."""
-    if not metadata.num_row_groups:
-        return []
     group = metadata.row_group(0)
     return [
         column.path_in_schema
@@ -67,160 +100,3 @@ def _small_dictionaries(metadata: Any) -> list[str]:
         if column.physical_type == "BYTE_ARRAY"
         and column.total_uncompressed_size < DICTIONARY_BYTES_PER_ROW * group.num_rows
     ]
-
-
-def read_batches(
-    batches: Iterable[tuple[Any, Where]], name: str, into: Collector
-) -> Iterator[Columns]:
-    """The first batch shows how the labels and hashes are written."""
-    no_click, is_decimal = None, False
-    for batch, where in batches:
-        targets = names.targets_by_name(batch.schema.names, name, into.needs_label)
-        if no_click is None:
-            is_decimal = are_decimal(first_hashes(batch, targets), name)
-        _check_types(batch, targets, name, is_decimal)
-        if no_click is None:
-            no_click = _no_click(batch.column(targets.index(0))) if into.needs_label else 0
-        yield from _parse(batch, targets, where, into, no_click, is_decimal)
-        if into.has_enough:
-            return
-
-
-def parse_batch(
-    batch: Any, targets: list[int], name: str, rows_before: int, into: Collector
-) -> Iterator[Columns]:
-    """A batch whose columns are known, and whose hashes are hexadecimal text."""
-    return _parse(batch, targets, _rows_after(name, rows_before), into, 0, False)
-
-
-def _parse(
-    batch: Any, targets: list[int], where: Where, into: Collector, no_click: int, is_decimal: bool
-) -> Iterator[Columns]:
-    rows_before = 0
-    while len(batch) and not into.has_enough:
-        part = batch[: into.stop - into.filled]
-        block = into.columns[:, into.filled : into.filled + len(part)]
-        block[0], is_bad = 0, np.zeros(len(part), np.bool_)
-        for array, target in zip(part.columns, targets, strict=True):
-            if target != SKIP:
-                _convert(array, spelling_of(target, is_decimal), block[target], is_bad)
-        is_click = block[0] == 1
-        is_bad |= ~is_click & (block[0] != no_click)
-        block[0] = is_click
-        bad_rows = np.flatnonzero(is_bad).tolist()
-        for row in bad_rows:
-            cells = [_as_text(array[row].as_py()) for array in part.columns]
-            cause = why_bad(cells, targets, no_click, is_decimal)
-            into.reject(where(rows_before + row), cause, "\t".join(cells))
-        good = len(part) - len(bad_rows)
-        if bad_rows:
-            block[:, :good] = block[:, ~is_bad]
-        yield from into.advance(into.filled + good)
-        batch, rows_before = batch[len(part) :], rows_before + len(part)
-
-
-def _as_text(value: Any) -> str:
-    if isinstance(value, bytes):
-        return value.decode(errors="replace")
-    return "" if value is None or value != value else str(value)
-
-
-def _is_text(kind: Any) -> bool:
-    return any(word in str(kind) for word in ("string", "binary"))
-
-
-def first_hashes(batch: Any, targets: list[int]) -> Iterator[str]:
-    for n, target in enumerate(targets):
-        if target >= FIRST_HASH:
-            yield from map(_as_text, batch.column(n)[:SAMPLE_ROWS].to_pylist())
-
-
-def _check_types(batch: Any, targets: list[int], name: str, is_decimal: bool) -> None:
-    for field, array, target in zip(batch.schema, batch.columns, targets, strict=True):
-        if target == SKIP or array.null_count == len(array):
-            continue
-        kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
-        if pa.types.is_nested(kind) or pa.types.is_temporal(kind):
-            raise BadInput(
-                f"{name}: the column {field.name!r} holds {kind}. Export it again, with one "
-                "number or one string in each row."
-            )
-        is_exact = pa.types.is_integer(kind) or pa.types.is_float64(kind)
-        if target >= FIRST_HASH and not (_is_text(kind) or (is_decimal and is_exact)):
-            raise BadInput(
-                f"{name}: the column {field.name!r} holds {kind}, not hexadecimal text. Its type "
-                "may have been inferred; export it again from the raw logs, with hashes as text."
-            )
-
-
-def _no_click(labels: Any) -> int:
-    """-1 if the labels are -1 and 1. Beside 0 it would rather mean that a label is unknown."""
-    values = np.empty(len(labels), np.uint32)
-    _convert(labels, 0, values, is_bad := np.zeros(len(labels), np.bool_))
-    is_signed = not (values == 0).any() and {MINUS_ONE, 1} <= set(np.unique(values[~is_bad]))
-    return MINUS_ONE if is_signed else 0
-
-
-def _convert(
-    array: Any, target: int, column: NDArray[np.uint32], is_bad: NDArray[np.bool_]
-) -> None:
-    missing = 0 if target >= FIRST_HASH else MISSING_DENSE
-    if array.null_count == len(array):
-        column[:] = missing
-        return
-    present = _presence(array)
-    if pa.types.is_dictionary(array.type):
-        indices = _buffer(_typed(array.indices, pa.int32()), np.int32)
-        values = np.empty(len(array), np.int64)
-        kernels.gather_values(_values(array.dictionary, target), indices, present, values)
-    else:
-        values = _values(array, target)
-    kernels.place_values(values, present, missing, column, is_bad)
-
-
-def _presence(array: Any) -> NDArray[np.uint8]:
-    """1 for each cell that is not null."""
-    if not array.null_count:
-        return np.ones(len(array), np.uint8)
-    first, skipped = divmod(array.offset, 8)
-    bitmap = np.frombuffer(array.buffers()[0], np.uint8)[first:]
-    return np.unpackbits(bitmap, count=skipped + len(array), bitorder="little")[skipped:]
-
-
-def _values(cells: Any, target: int) -> NDArray[np.int64]:
-    values = np.empty(len(cells), np.int64)
-    if _is_text(cells.type):
-        cells = _typed(cells, pa.string())
-        text = _read_only(cells.buffers()[2], np.uint8)
-        kernels.parse_strings(text, _buffer(cells, np.int32), target, values)
-    elif target == DECIMAL_HASH:
-        return _low_bits(cells.fill_null(0).to_numpy())
-    elif cells.type == pa.int32():
-        kernels.parse_numbers(_buffer(cells, np.int32), values)
-    else:
-        kernels.parse_numbers(_buffer(_typed(cells, pa.float64()), np.float64), values)
-    return values
-
-
-def _low_bits(numbers: NDArray[Any]) -> NDArray[np.int64]:
-    numbers = np.where((numbers != numbers) | (numbers == -1), 0, numbers)
-    is_exact = np.full(len(numbers), True)
-    if numbers.dtype.kind == "f":
-        is_exact = (np.abs(numbers) <= 2**53) & (numbers == np.floor(numbers))
-    return np.where(
-        is_exact, np.where(is_exact, numbers, 0).astype(np.int64) & 0xFFFF_FFFF, INVALID
-    )
-
-
-def _typed(array: Any, kind: Any) -> Any:
-    return array if array.type == kind else array.cast(kind, safe=False)
-
-
-def _buffer(array: Any, dtype: type) -> NDArray[Any]:
-    """An array's numbers or string offsets, without a copy."""
-    return _read_only(array.buffers()[1], dtype)[array.offset :]
-
-
-def _read_only(buffer: Any, dtype: type) -> NDArray[Any]:
-    # Numba would compile a kernel twice for writable and read-only arrays.
-    return np.frombuffer(memoryview(buffer or b"").toreadonly(), dtype)

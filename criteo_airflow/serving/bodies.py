@@ -19,13 +19,13 @@ from numpy.typing import NDArray
 
 from criteo_airflow.errors import BadInput
 from criteo_airflow.readers import samples
+from criteo_airflow.readers.batches import first_hashes, parse_batch
 from criteo_airflow.readers.blocks import range_blocks
 from criteo_airflow.readers.causes import Cause
 from criteo_airflow.readers.collector import Collector
 from criteo_airflow.readers.kernels import MAX_ROW_BYTES, SKIP_NONE
 from criteo_airflow.readers.layout import Layout, cells_of
 from criteo_airflow.readers.names import feature_positions
-from criteo_airflow.readers.parquet import first_hashes, parse_batch
 from criteo_airflow.readers.text import parse_text
 from criteo_airflow.schema import COLUMN_NAMES, FIRST_HASH, HASH_NAMES, SKIP, Columns
 from criteo_airflow.serving.protocol import CSV, JSON, MAX_BODY_BYTES, TSV

@@ -177,7 +177,7 @@ def will_read(file: Any, start: int = 0, stop: int | None = None, ahead_bytes: i
 def will_read_row_groups(
     file: Any, metadata: Any, groups: Iterable[int], columns: Iterable[str] | None = None
 ) -> None:
-    """Announces a Parquet file's row groups. Arrow reads their columns side by side."""
+    """Announces a Parquet file's row groups, whose columns are read side by side."""
     if not isinstance(file, BucketFile):
         return
     # A list's items are stored under longer names, such as tags.list.element.
@@ -186,11 +186,16 @@ def will_read_row_groups(
     def ranges(group: Any) -> Iterator[range]:
         for chunk in map(group.column, range(group.num_columns)):
             if f"{chunk.path_in_schema}.".startswith(prefixes):
-                start = min(chunk.data_page_offset, chunk.dictionary_page_offset or file.size)
-                yield range(start, start + chunk.total_compressed_size)
+                yield bytes_of_chunk(chunk)
 
     blocks = (_side_by_side(file, ranges(metadata.row_group(number))) for number in groups)
     file.announce(chain.from_iterable(blocks), in_flight.AHEAD_BYTES)
+
+
+def bytes_of_chunk(chunk: Any) -> range:
+    """Where one column of a Parquet row group is."""
+    start = min(chunk.data_page_offset, chunk.dictionary_page_offset or chunk.data_page_offset)
+    return range(start, start + chunk.total_compressed_size)
 
 
 def _side_by_side(file: BucketFile, ranges: Iterable[range]) -> list[_Block]:

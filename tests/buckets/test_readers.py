@@ -32,7 +32,7 @@ OWN = parse_schema(b"label: label\nfeatures: {I1: number, C1: category, C9: cate
 
 @functools.cache
 def text():
-    return "\t".join(COLUMN_NAMES).encode() + b"\n" + days.text(ROWS)
+    return "\t".join(COLUMN_NAMES).encode() + b"\n0" + days.text(ROWS)[1:]
 
 
 @functools.cache

@@ -9,12 +9,13 @@ import pytest
 
 from criteo_airflow.errors import BadInput
 from criteo_airflow.readers import kernels
+from criteo_airflow.readers.batches import read_batches
 from criteo_airflow.readers.collector import Collector
-from criteo_airflow.readers.parquet import read_batches
 from criteo_airflow.readers.text import read_text
 from criteo_airflow.scanning import find_endings
 from criteo_airflow.schema import COLUMN_NAMES
 from tests import obvious
+from tests.preprocessing.parquet_files import random_table, read, saved
 
 ROWS = obvious.random_rows(12)
 PIECES = [b"\t", b"\n", b"\r", b'"', b" ", b"-", b".", b"0", b"f", b"\0", b"\xff", b"9" * 9, b""]
@@ -40,6 +41,22 @@ def parse_tightly(text):
     while position < end:
         kernels.parse_rows(buffer, position, end, *how, 0, *habits, columns, 0, 3)
         position = (text + b"\n").index(b"\n", position) + 1
+
+
+def damage_parquet(draw):
+    """Pages must give what Arrow gives, unless the wrong byte has no part in the rows."""
+    table, refused = random_table(60), 0
+    intact = read(saved(table), False)[0]
+    ways = [{}, {"compression": "none"}, {"compression": "none", "use_dictionary": False}]
+    for whole in (saved(table, write_statistics=False, **options) for options in ways):
+        footer = int.from_bytes(whole[-8:-4], "little") + 8
+        for _ in range(400):
+            content = bytearray(whole)
+            content[draw.randrange(4, len(whole) - footer)] = draw.randrange(256)
+            found, expected = (read(content, with_pages)[0] for with_pages in (True, False))
+            assert found in (expected, intact)
+            refused += isinstance(found, str)
+    assert 200 < refused < 1100
 
 
 def main():
@@ -69,6 +86,7 @@ def main():
         batch = pa.record_batch(arrays, COLUMN_NAMES)[draw.randrange(5) :]
         with suppress(BadInput):
             list(read_batches([(batch, str)], "fuzz", Collector(5, max_bad_rows=99)))
+    damage_parquet(draw)
 
 
 if __name__ == "__main__":
