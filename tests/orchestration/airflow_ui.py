@@ -64,7 +64,12 @@ class DagRun:
     def finish(self):
         """Waits, and returns the final state."""
         ended = {"success", "failed"}
-        return eventually(lambda: {self.call("GET", self.path)["state"]} & ended).pop()
+        try:
+            return eventually(lambda: {self.call("GET", self.path)["state"]} & ended).pop()
+        except AssertionError as error:
+            for task in self.call("GET", f"{self.path}/taskInstances")["task_instances"]:
+                error.add_note("{task_id} {map_index}: {state} in try {try_number}".format(**task))
+            raise
 
     def tasks(self, task_id):
         return self.call("GET", f"{self.path}/taskInstances?task_id={task_id}")["task_instances"]

@@ -159,6 +159,8 @@ def test_each_trial_of_a_sweep_has_its_own_task_and_job(train, tmp_path):
     for n in range(2):
         eventually(lambda n=n: len(train.sagemaker.jobs) == 5 + n and "deferred" in states())
         train.sagemaker.work(tmp_path / str(n))
+        # Or the task would try again, with a job that nobody works on.
+        assert train.sagemaker.states[4:] == ["Completed"] * (n + 1)
 
     assert train.run.finish() == "success", train.record.failure
     labels = [each["rendered_map_index"] for each in train.run.tasks("train_each")]
