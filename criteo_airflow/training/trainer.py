@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from criteo_airflow.manifests.hyperparameters import Hyperparameters
 from criteo_airflow.schema import Batch
-from criteo_airflow.training.kernels import steps
+from criteo_airflow.training.kernels import bfloat16, steps
 from criteo_airflow.training.kernels.layout import CHUNK_ROWS
 from criteo_airflow.training.kernels.optimizers import BETA_1, BETA_2, Optimizer
-from criteo_airflow.training.kernels.simd import aligned_zeros
+from criteo_airflow.training.kernels.simd import HAS_BFLOAT16, aligned_zeros
 from criteo_airflow.training.model import Model
 from criteo_airflow.training.threads import run_on_threads
 
@@ -92,6 +92,8 @@ class CpuTrainer:
         batch_size = optimizers.chosen.batch_size
         threads = min(model.threads, math.ceil(batch_size / CHUNK_ROWS))
         self._network_state = optimizers.for_network(threads)
+        rounds = HAS_BFLOAT16 and model.layout.layers["is_large"].any()
+        self._paired = aligned_zeros(model.layout.size) if rounds else np.zeros(0, np.float32)
         self._lookups = model.tables.lookups(batch_size)
         self._own = [
             (model.layout.scratch(), model.tables.sums(batch_size)) for _ in range(threads)
@@ -111,6 +113,9 @@ class CpuTrainer:
                 optimizers.table_parts,
             ),
         )
-        arrays = model.net(), model.tables.arrays(optimizers.accumulators), self._network_state
+        net = model.net()._replace(paired=self._paired)
+        if len(self._paired):
+            bfloat16.pair_weights(net)
+        arrays = net, model.tables.arrays(optimizers.accumulators), self._network_state
         run_on_threads(steps.train, *arrays, self._lookups, group.rows, plan, own=self._own)
         return losses.sum(axis=1)

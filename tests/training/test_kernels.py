@@ -14,7 +14,8 @@ from criteo_airflow.manifests.hyperparameters import (
     Schedule,
 )
 from criteo_airflow.schema import Batch, Feature, Schema
-from criteo_airflow.training import first_weights
+from criteo_airflow.training import first_weights, trainer
+from criteo_airflow.training.kernels import layout
 from criteo_airflow.training.model import Model
 from criteo_airflow.training.trainer import CpuTrainer, Group, Optimizers
 
@@ -92,7 +93,7 @@ def tensorflow_logits(model, variables, batch):
         counts = (ids[..., None] == np.arange(size)).sum(axis=1)
         counts[:, 0] = ~ids.any(axis=1)
         shares = np.float32(counts / counts.sum(axis=1, keepdims=True))
-        vectors.append(tf.matmul(shares, variables[f"embeddings/{n}"])[:, None])
+        vectors.append((tf.constant(shares) @ variables[f"embeddings/{n}"])[:, None])
     return logits_of(model.architecture, variables, tf.constant(batch.dense), tf.concat(vectors, 1))
 
 
@@ -126,12 +127,17 @@ def tensorflow_steps(model, chosen, batches):
     return np.array(losses), variables
 
 
+def learn(model, chosen, batches, bfloat16=False):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(trainer, "HAS_BFLOAT16", bfloat16)
+        return CpuTrainer(Optimizers(model, chosen)).learn(Group.of(0, batches))
+
+
 def assert_learns_as_tensorflow(schema, chosen, threads, rows):
     model = random_model(schema, chosen.model, threads)
     batches = [random_rows(model, each) for each in rows]
     losses, expected = tensorflow_steps(model, chosen, batches)
-    found = CpuTrainer(Optimizers(model, chosen)).learn(Group.of(0, batches))
-    assert found == pytest.approx(losses, rel=1e-4)
+    assert learn(model, chosen, batches) == pytest.approx(losses, rel=1e-4)
     for name, tensor in model.tensors.items():
         np.testing.assert_allclose(tensor, expected[name], 1e-4, 2e-5, err_msg=name)
     logits = tensorflow_logits(model, model.tensors, batches[0]).numpy()
@@ -142,6 +148,43 @@ def assert_learns_as_tensorflow(schema, chosen, threads, rows):
 def test_gradients_and_predictions_equal_tensorflows(case, rows, threads):
     schema, config = case
     assert_learns_as_tensorflow(schema, hyperparameters(config, rows), threads, [rows])
+
+
+def rounding_matmul():
+    """A dense layer's product, whose factors are rounded to bfloat16 in both passes."""
+    import tensorflow as tf
+
+    def rounded(values):
+        return tf.bitcast(tf.bitcast(values, tf.int32) + 0x8000 & -0x1_0000, tf.float32)
+
+    @tf.custom_gradient
+    def product(inputs, kernel):
+        inputs, kernel = rounded(inputs), rounded(kernel)
+        return inputs @ kernel, lambda gradient: (
+            rounded(gradient) @ tf.transpose(kernel),
+            tf.transpose(inputs) @ rounded(gradient),
+        )
+
+    exact = tf.matmul
+    return lambda a, b, **pairs: exact(a, b, **pairs) if pairs else product(a, tf.identity(b))
+
+
+@given(cases(), st.sampled_from([1, 15, 64, 150, 333]), st.integers(1, 3))
+def test_gradients_in_bfloat16_equal_tensorflows(case, rows, threads):
+    """Every layer is rounded here. A CPU without the instructions gets others in their place."""
+    schema, config = case
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(layout, "LARGE_LAYER", 0)
+        patch.setattr("tensorflow.matmul", rounding_matmul())
+        model, chosen = random_model(schema, config, threads), hyperparameters(config, rows)
+        batches = [random_rows(model, rows)]
+        losses, expected = tensorflow_steps(model, chosen, batches)
+    steps = {name: np.linalg.norm(expected[name] - each) for name, each in model.tensors.items()}
+
+    assert learn(model, chosen, batches, bfloat16=True) == pytest.approx(losses, rel=1e-3)
+    for name, tensor in model.tensors.items():
+        # A sum in another order may be rounded the other way.
+        assert np.linalg.norm(expected[name] - tensor) <= 0.01 * steps[name] + 1e-6, name
 
 
 SCHEMA = Schema(
@@ -157,6 +200,22 @@ def test_the_optimisers_equal_keras(dense, embedding):
     assert_learns_as_tensorflow(
         SCHEMA, hyperparameters(CONFIG, 200, dense, embedding), 2, [200, 9, 199]
     )
+
+
+def test_an_update_rounds_the_weights_as_a_resumed_run_does(monkeypatch):
+    monkeypatch.setattr(layout, "LARGE_LAYER", 0)
+    whole, resumed, exact = (random_model(SCHEMA, CONFIG, threads=2) for _ in range(3))
+    chosen, batches = hyperparameters(CONFIG, 200), [random_rows(whole, 200)] * 2
+    constant = Schedule(learning_rate=0.5, warmup_steps=0, floor=0.5)
+    chosen = chosen.model_copy(update={"dense_schedule": constant, "embedding_schedule": constant})
+    learn(exact, chosen, batches)
+    learn(whole, chosen, batches, bfloat16=True)
+    for batch in batches:
+        learn(resumed, chosen, [batch], bfloat16=True)
+
+    for name, tensor in whole.weights.items():
+        assert np.array_equal(tensor, resumed.weights[name])
+        assert not np.array_equal(tensor, exact.weights[name])
 
 
 def test_the_threads_timing_changes_no_bit():

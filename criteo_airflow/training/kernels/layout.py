@@ -12,6 +12,8 @@ from criteo_airflow.training.layers import Architecture, Cross, Dense, Pairs
 # Rows pass through the layers in blocks of LANES, in which each value is one vector. The weights'
 # gradients are taken for a chunk of blocks at once, while its values are still in the cache.
 CHUNK_ROWS = 4 * LANES
+# A layer with this many weights is worth the conversions that bfloat16 takes.
+LARGE_LAYER = 8_192
 DENSE, PAIRS, CROSS = range(3)
 # Places are in floats, within a block or within the weights. Widths are in values.
 LAYER = np.dtype(
@@ -20,6 +22,7 @@ LAYER = np.dtype(
         for name in (
             *("kind", "inputs", "input_width", "output", "width"),
             *("weights", "height", "stride", "bias", "relu", "has_bias"),  # of a dense layer
+            "is_large",
             *("first", "factors"),  # of a cross
         )
     ]
@@ -30,6 +33,7 @@ class Net(NamedTuple):
     layers: NDArray[Any]
     weights: Floats
     transposed: Floats  # each matrix of `weights`, so that both passes read theirs in order
+    paired: Floats  # the large ones in bfloat16. If it is empty, nothing is rounded.
     dense_mean: Floats
     dense_scale: Floats
     missing_columns: NDArray[np.int64]  # -1 where the column is not a number
@@ -46,6 +50,7 @@ class Scratch(NamedTuple):
     values: Floats
     gradients: Floats
     spare: Floats
+    paired: Floats
     active: Indexes
 
 
@@ -70,6 +75,7 @@ class Layout:
                     record["height"], record["bias"] = padded(width), padded(inputs)
                     record["stride"] = padded(inputs) + LANES
                     record["relu"], record["has_bias"] = layer.relu, layer.has_bias
+                    record["is_large"] = inputs * width >= LARGE_LAYER
                     self._matrices[layer.name] = record
                     self.size += int(record["height"] * record["stride"])
                 case Pairs():
@@ -97,7 +103,7 @@ class Layout:
             _matrix(transposed, layer).reshape(layer["stride"], -1)[:] = _matrix(weights, layer).T
         missing = [architecture.missing_columns.get(n, -1) for n in range(len(dense_mean))]
         return Net(
-            *(self.layers, weights, transposed, dense_mean, dense_scale),
+            *(self.layers, weights, transposed, np.zeros(0, np.float32), dense_mean, dense_scale),
             np.array(missing, np.int64),
             architecture.dimension,
             *(self._places["embeddings"], self._places["logit"], self.block_size),
@@ -108,7 +114,9 @@ class Layout:
         size = CHUNK_ROWS // LANES * self.block_size
         spare = LANES * max(CHUNK_ROWS, self._architecture.features + 1)
         active = np.arange(self.block_size // LANES)
-        return Scratch(aligned_zeros(size), aligned_zeros(size), aligned_zeros(spare), active)
+        paired = CHUNK_ROWS // 2 * (len(active) + LANES)
+        values, gradients = aligned_zeros(size), aligned_zeros(size)
+        return Scratch(values, gradients, aligned_zeros(spare), aligned_zeros(paired), active)
 
     def strips(self) -> NDArray[np.int64]:
         """The layer and first row of every LANES rows of weights. Each is updated on its own."""

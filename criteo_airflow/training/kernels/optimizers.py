@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from criteo_airflow.jit import inlined
+from criteo_airflow.training.kernels.bfloat16 import is_rounded, pair_strip
 from criteo_airflow.training.kernels.layout import Net
 from criteo_airflow.training.kernels.simd import (
     LANES,
@@ -65,3 +66,5 @@ def update_strip(net: Net, optimizer: Optimizer, strip: int, rate: float) -> Non
     for column in range(0, layer.stride, LANES):
         to = layer.weights + column * layer.height + row
         transpose(net.weights, start + column, layer.stride, net.transposed, to, layer.height)
+    if is_rounded(net, layer):
+        pair_strip(net, layer, row)

@@ -1,13 +1,17 @@
 """The layers, forward and backward, for one block of rows. Each value is a vector over the rows."""
 
 import math
+from typing import Any
 
 import numpy as np
 
+from criteo_airflow.training.kernels import bfloat16
 from criteo_airflow.training.kernels.layout import CROSS, DENSE, Net, Scratch
 from criteo_airflow.training.kernels.products import add_lane_products, add_matrix_product
 from criteo_airflow.training.kernels.simd import (
     LANES,
+    ONE,
+    VECTOR,
     Floats,
     Indexes,
     add_to,
@@ -21,9 +25,6 @@ from criteo_airflow.training.kernels.simd import (
     where_positive,
 )
 from criteo_airflow.training.layers import MAX_DEVIATIONS
-
-# Numba would compile a routine anew for each constant that it is called with.
-ONE, VECTOR = np.int64(1), np.int64(LANES)
 
 
 @routine
@@ -73,11 +74,14 @@ def forward(net: Net, own: Scratch, block: int) -> None:
             for n in range(width):
                 bias = net.weights[layer.weights + n * layer.stride + layer.bias]
                 store(values, output + n * LANES, full(bias))
-            active = own.active[: _find_active(net, values, inputs, depth, ONE, own.active)]
-            add_matrix_product(
-                values, output, VECTOR, net.weights, layer.weights, layer.stride,
-                net.counting[:width], values, inputs, active, ONE, ONE,
-            )  # fmt: skip
+            if bfloat16.is_rounded(net, layer):
+                bfloat16.add_outputs(net, own, layer, block)
+            else:
+                active = own.active[: _find_active(net, values, inputs, depth, ONE, own.active)]
+                add_matrix_product(
+                    values, output, VECTOR, net.weights, layer.weights, layer.stride,
+                    net.counting[:width], values, inputs, active, ONE, ONE,
+                )  # fmt: skip
             if layer.relu:
                 for at in range(output, output + width * LANES, LANES):
                     store(values, at, where_positive(load(values, at), load(values, at)))
@@ -109,7 +113,9 @@ def backward(net: Net, own: Scratch, block: int) -> None:
             if layer.relu:
                 for at in range(output, output + width * LANES, LANES):
                     store(gradients, at, where_positive(load(values, at), load(gradients, at)))
-            if number:  # the dense columns need no gradient
+            if bfloat16.is_rounded(net, layer):
+                bfloat16.add_input_gradients(net, own, layer, block)
+            elif number:  # the dense columns need no gradient
                 active = own.active[: _find_active(net, gradients, output, width, ONE, own.active)]
                 add_matrix_product(
                     gradients, inputs, VECTOR, net.transposed, layer.weights, layer.height,
@@ -138,6 +144,20 @@ def backward(net: Net, own: Scratch, block: int) -> None:
 
 
 @routine
+def _add_kernel_gradients(
+    net: Net, own: Scratch, layer: Any, active: Indexes, blocks: int, sums: Floats
+) -> None:
+    for column in range(0, layer.input_width, LANES):
+        for block in range(blocks):
+            at = block * net.block_size + layer.inputs + column * LANES
+            transpose(own.values, at, VECTOR, own.spare, block * LANES * LANES, VECTOR)
+        add_matrix_product(
+            sums, layer.weights + column, layer.stride, own.gradients, layer.output, VECTOR,
+            active, own.spare, np.int64(0), net.counting[:LANES], blocks, net.block_size,
+        )  # fmt: skip
+
+
+@routine
 def add_weight_gradients(net: Net, own: Scratch, blocks: int, sums: Floats) -> None:
     """For all blocks of a chunk. `sums` is laid out as the weights are."""
     for layer in net.layers:
@@ -145,14 +165,10 @@ def add_weight_gradients(net: Net, own: Scratch, blocks: int, sums: Floats) -> N
             continue
         count = _find_active(net, own.gradients, layer.output, layer.width, blocks, own.active)
         active = own.active[:count]
-        for column in range(0, layer.input_width, LANES):
-            for block in range(blocks):
-                at = block * net.block_size + layer.inputs + column * LANES
-                transpose(own.values, at, VECTOR, own.spare, block * LANES * LANES, VECTOR)
-            add_matrix_product(
-                sums, layer.weights + column, layer.stride, own.gradients, layer.output, VECTOR,
-                active, own.spare, np.int64(0), net.counting[:LANES], blocks, net.block_size,
-            )  # fmt: skip
+        if bfloat16.is_rounded(net, layer):
+            bfloat16.add_kernel_gradients(net, own, layer, blocks, sums)
+        else:
+            _add_kernel_gradients(net, own, layer, active, blocks, sums)
         for n in active[: count if layer.has_bias else 0]:
             total, bias = full(0), np.float32(0)
             for block in range(blocks):

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import extending, njit, types
 from numba.core import cgutils
 from numpy.typing import NDArray
@@ -17,6 +17,10 @@ from numpy.typing import NDArray
 from criteo_airflow.jit import Decorator, inlined, intrinsic
 
 LANES = 16
+# Numba would compile a routine anew for each constant that it is called with.
+ONE, VECTOR = np.int64(1), np.int64(LANES)
+# These instructions are known to be quicker than float32's only on AMD's CPUs, which have SSE4a.
+HAS_BFLOAT16 = all(map(binding.get_host_cpu_features().get, ["avx512bf16", "sse4a"]))
 Floats = NDArray[np.float32]
 Indexes = NDArray[np.int64]
 
@@ -25,7 +29,7 @@ _OPTIONS: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc
 routine: Decorator = njit(error_model="numpy", **_OPTIONS)
 
 _INT = ir.IntType(32)
-_FLOATS = ir.VectorType(ir.FloatType(), LANES)
+_FLOATS, _INTS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(_INT, LANES)
 
 
 class _Vector(types.Type):
@@ -164,6 +168,39 @@ def where_positive(typing: Any, condition: Any, vector: Any) -> Any:
         return builder.select(builder.fcmp_unordered(">", args[0], zeros), args[1], zeros)
 
     return _VECTOR(_VECTOR, _VECTOR), generate
+
+
+_HIGH_HALF, _SIXTEEN, _ROUNDING = (_INTS([n] * LANES) for n in (0xFFFF_0000, 16, 0x8000))
+
+
+@intrinsic
+def pair_of(typing: Any, one: Any, other: Any) -> Any:
+    """Each lane gets the two floats' high halves, which are their nearest bfloat16."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        low, high = (builder.add(builder.bitcast(each, _INTS), _ROUNDING) for each in args)
+        both = builder.or_(builder.lshr(low, _SIXTEEN), builder.and_(high, _HIGH_HALF))
+        return builder.bitcast(both, _FLOATS)
+
+    return _VECTOR(_VECTOR, _VECTOR), generate
+
+
+@intrinsic
+def add_pair_products(typing: Any, sums: Any, one: Any, other: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        total, pairs = args[0], [builder.bitcast(each, _INTS) for each in args[1:]]
+        if HAS_BFLOAT16:
+            kind = ir.FunctionType(_FLOATS, [_FLOATS, _INTS, _INTS])
+            name = "llvm.x86.avx512bf16.dpbf16ps.512"
+            function = cgutils.get_or_insert_function(builder.module, kind, name)
+            return builder.call(function, [total, *pairs])
+        # The kernels have to compile for every CPU.
+        for operation, operand in ((builder.and_, _HIGH_HALF), (builder.shl, _SIXTEEN)):
+            halves = (builder.bitcast(operation(each, operand), _FLOATS) for each in pairs)
+            total = builder.fadd(total, builder.fmul(*halves))
+        return total
+
+    return _VECTOR(_VECTOR, _VECTOR, _VECTOR), generate
 
 
 # Three rounds of these shuffles transpose 8 by 8 floats: the distance between the two rows that

@@ -24,7 +24,6 @@ from criteo_airflow.training.kernels.embeddings import (
 from criteo_airflow.training.kernels.layout import CHUNK_ROWS, Net, Scratch
 from criteo_airflow.training.kernels.optimizers import Optimizer, update_strip
 from criteo_airflow.training.kernels.passes import (
-    VECTOR,
     add_weight_gradients,
     backward,
     clear,
@@ -33,6 +32,7 @@ from criteo_airflow.training.kernels.passes import (
 )
 from criteo_airflow.training.kernels.simd import (
     LANES,
+    VECTOR,
     Floats,
     count_of,
     increment,
