@@ -3,11 +3,12 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from criteo_airflow.jit import count_bits, find_byte, inlined, kernel
+from criteo_airflow.jit import count_bits, find_byte, inlined, kernel, zero_bytes
 
 Word = np.uint64
 
 NEWLINE = ord("\n")
+ONES, HIGH_BITS = Word(0x0101_0101_0101_0101), Word(0x8080_8080_8080_8080)
 
 
 @inlined
@@ -35,6 +36,19 @@ def find_endings(
                 bits &= bits - Word(1)
         size += found
     return size
+
+
+@inlined
+def marks_of(word: Word, byte: int) -> Word:
+    """Its lowest byte that is not zero marks the first such byte of the word."""
+    word ^= ONES * Word(byte)
+    return (word - ONES) & ~word & HIGH_BITS
+
+
+@inlined
+def leading_digits(word: Word) -> int:
+    """Of bytes from which "0" was taken."""
+    return zero_bytes(((word & ~HIGH_BITS) + ONES * Word(128 - 10) | word) & HIGH_BITS)
 
 
 @inlined

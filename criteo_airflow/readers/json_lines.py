@@ -12,7 +12,7 @@ from criteo_airflow.readers import names
 from criteo_airflow.readers.batches import Where, read_batches
 from criteo_airflow.readers.collector import Collector
 from criteo_airflow.readers.custom.columns import Chunk, Wanted
-from criteo_airflow.readers.custom.objects import read_json_lines
+from criteo_airflow.readers.custom.json_lines import read_json_lines
 from criteo_airflow.readers.forms import Content
 from criteo_airflow.readers.other_formats import refuse_other_formats
 from criteo_airflow.schema import COLUMN_NAMES, Columns
@@ -44,13 +44,12 @@ def _check_keys(keys: list[str], head: bytes, name: str) -> None:
 
 def _batches(chunk: Chunk, into: Collector) -> Iterator[tuple[Any, Where]]:
     """The runs of rows between the lines that are no objects."""
-    assert chunk.malformed is not None and chunk.why_malformed
     unused = np.zeros(chunk.size, np.uint8)
     batch = pa.record_batch({key: each.as_arrow(unused) for key, each in chunk.columns.items()})
-    start = 0
-    for stop in [*np.flatnonzero(chunk.malformed).tolist(), chunk.size]:
+    start, stops = 0, [] if chunk.malformed is None else np.flatnonzero(chunk.malformed).tolist()
+    for stop in [*stops, chunk.size]:
         if start < stop:
             yield batch[start:stop], lambda row, start=start: chunk.where(start + row)  # type: ignore[misc]
-        if stop < chunk.size:
+        if stop < chunk.size and chunk.why_malformed:
             into.reject(chunk.where(stop), chunk.why_malformed(stop), chunk.text(stop))
         start = stop + 1

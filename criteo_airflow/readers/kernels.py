@@ -16,7 +16,7 @@ from criteo_airflow.readers.cells import (
     spelling_of,
     value_of,
 )
-from criteo_airflow.scanning import lowest_bit, number_of
+from criteo_airflow.scanning import HIGH_BITS, ONES, lowest_bit, number_of
 from criteo_airflow.schema import FIRST_HASH, MAX_DENSE, MISSING_DENSE, SKIP, Columns
 
 Word = np.uint64
@@ -30,8 +30,6 @@ TILE_ROWS = 128
 SKIP_NONE, SKIP_UNLESS_ROW, SKIP_ALL = range(3)
 
 NEWLINE, RETURN, SPACE, QUOTE = b'\n\r "'
-ONES = Word(0x0101_0101_0101_0101)
-HIGH_BITS = Word(0x8080_8080_8080_8080)
 
 
 @inlined

@@ -16,6 +16,7 @@ from criteo_airflow.scanning import find_endings
 from criteo_airflow.schema import COLUMN_NAMES
 from tests import obvious
 from tests.preprocessing.parquet_files import random_table, read, saved
+from tests.schemas.json_files import check_damaged_lines
 
 ROWS = obvious.random_rows(12)
 PIECES = [b"\t", b"\n", b"\r", b'"', b" ", b"-", b".", b"0", b"f", b"\0", b"\xff", b"9" * 9, b""]
@@ -87,6 +88,7 @@ def main():
         with suppress(BadInput):
             list(read_batches([(batch, str)], "fuzz", Collector(5, max_bad_rows=99)))
     damage_parquet(draw)
+    check_damaged_lines(1000)
 
 
 if __name__ == "__main__":

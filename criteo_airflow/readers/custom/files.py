@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 from criteo_airflow.readers.custom.columns import Chunk, Wanted
 from criteo_airflow.readers.custom.delimited import read_delimited
-from criteo_airflow.readers.custom.objects import read_json_lines
+from criteo_airflow.readers.custom.json_lines import read_json_lines
 from criteo_airflow.readers.forms import JSON_LINES, TEXT, content_of
 from criteo_airflow.schema import Schema
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from criteo_airflow.jit import AHEAD, inlined, kernel, load_word, prefetch, store_word, zero_bytes
+from criteo_airflow.jit import AHEAD, inlined, kernel, load_word, prefetch, store_word
 from criteo_airflow.readers.cells import Bytes, value_of
 from criteo_airflow.readers.custom.faults import (
     HAS_SEPARATOR,
@@ -16,13 +16,12 @@ from criteo_airflow.readers.custom.faults import (
 )
 from criteo_airflow.readers.custom.hashing import Word, hash_text
 from criteo_airflow.readers.custom.rows import ITEM_SEPARATOR
-from criteo_airflow.scanning import number_of
+from criteo_airflow.scanning import HIGH_BITS, ONES, leading_digits, number_of
 from criteo_airflow.schema import MAX_CELL_BYTES, MAX_LIST_LENGTH, MISSING_DENSE
 
 Places = NDArray[np.int32]
 
 SPACE, PLUS, MINUS, POINT, ZERO, EXPONENT = b" +-.0e"
-_ONES, _HIGH_BITS = Word(0x0101_0101_0101_0101), Word(0x8080_8080_8080_8080)
 _POWERS = np.array([float(10**n) for n in range(100)])
 CACHED_VALUES = 500  # so few stay in the cache without being prefetched
 _FLOAT32_OVERFLOW = 2.0**128 - 2.0**103
@@ -63,12 +62,6 @@ def parse_integers(
 
 
 @inlined
-def _leading_digits(word: Word) -> int:
-    """Of bytes from which ZERO was taken."""
-    return zero_bytes(((word & ~_HIGH_BITS) + _ONES * Word(128 - 10) | word) & _HIGH_BITS)
-
-
-@inlined
 def _eight_digits(text: Bytes, at: int, stop: int) -> tuple[int, int]:
     """The number that up to eight digits make, and how many there are."""
     word = Word(0)
@@ -77,8 +70,8 @@ def _eight_digits(text: Bytes, at: int, stop: int) -> tuple[int, int]:
     else:
         for n in range(stop - at):
             word |= Word(text[at + n]) << Word(8 * n)
-    word ^= _ONES * Word(ZERO)
-    count = min(_leading_digits(word), stop - at)
+    word ^= ONES * Word(ZERO)
+    count = min(leading_digits(word), stop - at)
     return _number_of(word, count), count
 
 
@@ -125,13 +118,13 @@ def _decimal(text: Bytes, start: int, stop: int) -> float:
 @inlined
 def _short_decimal(word: Word, size: int) -> tuple[float, bool]:
     """The quick way, without branches. It takes up to eight digits and a point, or none."""
-    word ^= _ONES * Word(ZERO)
-    whole = min(_leading_digits(word), size, 7)
+    word ^= ONES * Word(ZERO)
+    whole = min(leading_digits(word), size, 7)
     has_point = (whole < size) & (word >> Word(8 * whole) & Word(0xFF) == POINT ^ ZERO)
     before = (Word(1) << Word(8 * whole)) - Word(1)
     word, count = word & before | word >> Word(8 * has_point) & ~before, size - has_point
     value = _number_of(word, min(count, 8)) / _POWERS[Word((count - whole) * has_point & 7)]
-    return value, (size <= 8) & (count > 0) & (_leading_digits(word) >= count)
+    return value, (size <= 8) & (count > 0) & (leading_digits(word) >= count)
 
 
 @kernel
@@ -191,7 +184,7 @@ def copy_cells(
 
 
 @inlined
-def _is_utf8(text: Bytes, at: int, stop: int) -> bool:
+def is_utf8(text: Bytes, at: int, stop: int) -> bool:
     while at < stop:
         first = text[at]
         at += 1
@@ -249,11 +242,11 @@ def encode_cells(
                 store_word(values, to + done, word)
                 done, bits = done + 8, bits | word
             for at in range(done, size):
-                values[to + at], bits = text[start + at], _HIGH_BITS
+                values[to + at], bits = text[start + at], HIGH_BITS
             if size > MAX_CELL_BYTES:
                 faults[n] = TOO_LONG
                 continue
-            if bits & _HIGH_BITS and not _is_utf8(text, start, start + size):
+            if bits & HIGH_BITS and not is_utf8(text, start, start + size):
                 faults[n] = NOT_UTF8
                 continue
             hashes[count], offsets[count + 1] = wanted, to + size

@@ -1,7 +1,5 @@
-"""Chunks from JSON Lines, and from parsed JSON."""
+"""Chunks from parsed JSON."""
 
-import codecs
-import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice, repeat
@@ -11,10 +9,8 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from criteo_airflow.errors import BadInput
 from criteo_airflow.readers.causes import WIDTH, Cause
 from criteo_airflow.readers.custom.columns import Cells, Chunk, Wanted
-from criteo_airflow.readers.custom.delimited import CHUNK_BYTES, MAX_ROW_BYTES
 from criteo_airflow.readers.custom.faults import HAS_SEPARATOR, LOST_DIGITS, NESTED, Faults
 from criteo_airflow.readers.custom.rows import ITEM_SEPARATOR
 
@@ -117,14 +113,23 @@ class Keys:
         self._seen: dict[str, None] = {}
         self._has_rows = False
 
+    @property
+    def names(self) -> list[str]:
+        """Those that are read."""
+        return list(self._seen if self._wanted.other_columns else self._wanted.names)
+
+    def add(self, keys: Iterable[str]) -> None:
+        """Of one or more rows."""
+        self._has_rows = True
+        if self._wanted.other_columns or self._absent():
+            self._seen |= dict.fromkeys(keys)
+
     def chunk(self, parsed: Sequence[Any], where: Callable[[int], str]) -> Chunk:
         objects = [each if isinstance(each, dict) else {} for each in parsed]
         malformed = np.array([not isinstance(each, dict) for each in parsed], np.bool_)
-        self._has_rows |= not malformed.all()
-        if self._wanted.other_columns or self._absent():
-            self._seen |= dict.fromkeys(chain.from_iterable(objects))
-        names = self._seen if self._wanted.other_columns else self._wanted.names
-        columns = {name: Values(list(map(dict.get, objects, repeat(name)))) for name in names}
+        if not malformed.all():
+            self.add(chain.from_iterable(objects))
+        columns = {name: Values(list(map(dict.get, objects, repeat(name)))) for name in self.names}
         return Chunk(
             len(parsed),
             columns,
@@ -132,8 +137,11 @@ class Keys:
             lambda row: text_of(parsed[row]),
             malformed,
             lambda row: _NO_OBJECT,
-            lambda: self.refuse_absent(self._wanted.names),
+            self.refuse_any_absent,
         )
+
+    def refuse_any_absent(self) -> None:
+        self.refuse_absent(self._wanted.names)
 
     def refuse_absent(self, among: Iterable[str]) -> None:
         if self._has_rows and (absent := [name for name in among if name not in self._seen]):
@@ -141,34 +149,3 @@ class Keys:
 
     def _absent(self) -> bool:
         return any(name not in self._seen for name in self._wanted.names)
-
-
-def read_json_lines(blocks: Iterator[bytes], name: str, wanted: Wanted) -> Iterator[Chunk]:
-    keys, text, lines_before = Keys(wanted, name), b"", 0
-    for block in chain(blocks, [None]):
-        text += b"\n" if block is None else block
-        if block is not None and len(text) < CHUNK_BYTES:
-            continue
-        *lines, text = text.split(b"\n")
-        numbers = [n for n, line in enumerate(lines, lines_before + 1) if line.strip()]
-        parsed = [_parsed(line) for line in lines if line.strip()]
-        lines_before += len(lines)
-        if parsed:
-            chunk = keys.chunk(parsed, lambda row: f"{name} line {numbers[row]}")  # noqa: B023
-            keys.refuse_absent(wanted.names if block is None else wanted.in_every_row)
-            yield chunk
-        if len(text) > MAX_ROW_BYTES:
-            raise BadInput(
-                f"{name} line {lines_before + 1}: the row is longer than the limit of "
-                f"{MAX_ROW_BYTES:,} bytes. Write one object on each line."
-            )
-    keys.refuse_absent(wanted.names)
-
-
-def _parsed(line: bytes) -> Any:
-    # Python writes NaN and Infinity, which are no JSON, and only its own module reads them.
-    loads = json.loads if b"NaN" in line or b"Infinity" in line else orjson.loads
-    try:
-        return loads(line.removeprefix(codecs.BOM_UTF8))
-    except (ValueError, RecursionError):
-        return line.decode(errors="replace")

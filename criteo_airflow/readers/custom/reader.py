@@ -75,7 +75,7 @@ class Reader:
         """Of parsed JSON."""
         keys = Keys(self._wanted, name)
         chunk = keys.chunk(objects, lambda row: f"{name} row {row + 1}")
-        keys.refuse_absent(self._wanted.names)
+        keys.refuse_any_absent()
         yield from self._read([chunk], name)
 
     def rest(self) -> Iterator[Rows]:

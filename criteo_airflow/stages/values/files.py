@@ -9,18 +9,17 @@ from numpy.typing import NDArray
 from criteo_airflow.errors import Damaged
 from criteo_airflow.jit import AHEAD, inlined, kernel, load_word, prefetch, store_word, zero_bytes
 from criteo_airflow.readers.custom.rows import Texts
+from criteo_airflow.scanning import marks_of
 from criteo_airflow.stages.values.index import Hashes, Index
 from criteo_airflow.storage.files import StoredFile, read_lasting
 from criteo_airflow.storage.store import Store
 
 Bytes = NDArray[np.uint8]
-Word = np.uint64
 
 UNKNOWN_LINE = b"<unknown>\n"  # the first, for id 0
 NEWLINE, RETURN, BACKSLASH, LETTER_N, LETTER_R = b"\n\r\\nr"
 CHUNK_BYTES = 1 << 22
 PASS_BYTES = 600 << 20  # for the values whose text is collected in one pass over the shards
-_ONES = Word(0x0101_0101_0101_0101)
 
 
 def read_hashes(store: Store, file: StoredFile | None) -> Hashes:
@@ -62,20 +61,13 @@ def _one_pass(hashes: Hashes, shards: Iterator[Texts]) -> Iterator[Bytes]:
 
 
 @inlined
-def _find(word: Word, byte: int) -> Word:
-    """Its lowest byte that is not zero marks the first such byte of the word."""
-    word ^= _ONES * Word(byte)
-    return (word - _ONES) & ~word & _ONES << Word(7)
-
-
-@inlined
 def _copy_escaped(text: Bytes, at: int, stop: int, lines: Bytes, size: int) -> int:
     while at < stop:
         plain = 0
         if at + 8 <= len(text):
             word = load_word(text, at)
             store_word(lines, size, word)
-            special = _find(word, NEWLINE) | _find(word, RETURN) | _find(word, BACKSLASH)
+            special = marks_of(word, NEWLINE) | marks_of(word, RETURN) | marks_of(word, BACKSLASH)
             plain = min(zero_bytes(special), stop - at)
         if not plain:
             byte, plain = text[at], 1
@@ -112,7 +104,7 @@ def _copy_lines(lines: Bytes, starts: NDArray[np.int64], chunk: Bytes) -> tuple[
         while before_end == 8:
             word = load_word(lines, at)
             store_word(chunk, size, word)
-            before_end = zero_bytes(_find(word, NEWLINE))
+            before_end = zero_bytes(marks_of(word, NEWLINE))
             at, size = at + 8, size + before_end
         taken, size = taken + 1, size + 1
     return taken, size
