@@ -1,12 +1,13 @@
-"""Writes gzipped CSV days of made-up logs with words, 20-digit ids and floats, and their schema.
+"""Writes days of made-up logs with words, 20-digit ids and floats, and their schema.
 
-usage: own_logs.py FOLDER DAYS ROWS_PER_DAY USERS [--narrow]
+usage: own_logs.py FOLDER DAYS ROWS_PER_DAY USERS csv.gz|jsonl|parquet [--narrow]
 
 Rows have 24 features, about as many as Avazu's. Narrow ones lack twelve of those with few values.
 """
 
 import io
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -58,7 +59,19 @@ def block(seed: list[int], rows: int, users: int, texts: dict[str, pl.Series]) -
     )
 
 
-def main(folder: Path, days: int, rows: int, users: int, is_narrow: bool) -> None:
+def write(path: Path, frames: Iterator[pl.DataFrame]) -> None:
+    if path.suffix == ".parquet":
+        pl.concat(frames).write_parquet(path)
+    elif path.suffix == ".jsonl":
+        pl.concat(frames).write_ndjson(path)
+    else:
+        with igzip.open(path, "wb") as file:
+            for n, frame in enumerate(frames):
+                frame.write_csv(text := io.BytesIO(), include_header=not n)
+                file.write(text.getbuffer())
+
+
+def main(folder: Path, days: int, rows: int, users: int, form: str, is_narrow: bool) -> None:
     (folder / "days").mkdir(parents=True)
     small = {} if is_narrow else {f"kind_{n}": count for n, count in enumerate(SMALL_COUNTS)}
     texts = {name: words(count) for name, count in (WORDS | small).items()}
@@ -66,13 +79,11 @@ def main(folder: Path, days: int, rows: int, users: int, is_narrow: bool) -> Non
     features += [f"  {name}: {{type: number{options}}}\n" for name, options in NUMBERS.items()]
     (folder / "schema.yaml").write_text("label: clicked\nfeatures:\n" + "".join(features))
     for day in range(days):
-        with igzip.open(folder / f"days/day_{day}.csv.gz", "wb") as file:
-            for start in range(0, rows, BLOCK_ROWS):
-                frame = block([day, start], min(BLOCK_ROWS, rows - start), users, texts)
-                frame.write_csv(text := io.BytesIO(), include_header=not start)
-                file.write(text.getbuffer())
+        starts = range(0, rows, BLOCK_ROWS)
+        frames = (block([day, at], min(BLOCK_ROWS, rows - at), users, texts) for at in starts)
+        write(folder / f"days/day_{day}.{form}", frames)
 
 
 if __name__ == "__main__":
     days, rows, users = map(int, sys.argv[2:5])
-    main(Path(sys.argv[1]), days, rows, users, "--narrow" in sys.argv)
+    main(Path(sys.argv[1]), days, rows, users, sys.argv[5], "--narrow" in sys.argv)

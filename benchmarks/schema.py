@@ -1,4 +1,4 @@
-"""`criteo preprocess --schema` beside Polars, on gzipped CSV with words, long ids and floats."""
+"""`criteo preprocess --schema` beside Polars, on logs with words, long ids and floats."""
 
 import json
 import sys
@@ -10,12 +10,13 @@ import click
 from benchmarks.timing import CRITEO, PEERS, Command, race, timed
 
 DAYS, SHARDS = 4, 16
+FORMS = ("csv.gz", "jsonl", "parquet")
 
 
-def generate(folder: Path, rows: int, users: int, *flags: str) -> Command:
+def generate(folder: Path, rows: int, users: int, form: str = FORMS[0], *flags: str) -> Command:
     """Returns the flags that name the rows and their schema."""
     program = Path(__file__).with_name("own_logs.py")
-    timed([sys.executable, program, folder, DAYS, rows // DAYS, users, *flags])
+    timed([sys.executable, program, folder, DAYS, rows // DAYS, users, form, *flags])
     return ["--source", folder / "days", "--schema", folder / "schema.yaml"]
 
 
@@ -23,12 +24,13 @@ def generate(folder: Path, rows: int, users: int, *flags: str) -> Command:
 @click.option("--rows", default=10_000_000)
 @click.option("--users", default=3_000_000, help="The distinct values of the largest column.")
 @click.option("--rounds", default=3)
+@click.option("--form", default=FORMS[0], type=click.Choice(FORMS))
 @click.option("--narrow", is_flag=True, help="12 features instead of 24.")
 @click.option("--alone", is_flag=True, help="For sizes that Polars cannot hold in memory.")
-def main(rows: int, users: int, rounds: int, narrow: bool, alone: bool) -> None:
+def main(rows: int, users: int, rounds: int, form: str, narrow: bool, alone: bool) -> None:
     with tempfile.TemporaryDirectory() as folder:
         logs, out = Path(folder, "logs"), Path(folder, "out")
-        flags = generate(logs, rows, users, *["--narrow"] * narrow)
+        flags = generate(logs, rows, users, form, *["--narrow"] * narrow)
         ours = [CRITEO, "preprocess", *flags, "--store", out, "--json"]
         ours += ["--train-shards", SHARDS]
         timed([*ours, "--max-rows-per-day", 200_000])  # kernels are compiled once per install
@@ -36,7 +38,7 @@ def main(rows: int, users: int, rounds: int, narrow: bool, alone: bool) -> None:
         if not alone:
             peer = PEERS / "own_logs_with_polars.py"
             commands["Polars"] = [sys.executable, peer, out, SHARDS, *sorted(logs.glob("days/*"))]
-        print(f"{rows:,} gzipped CSV rows in {DAYS} days to shuffled TSV")
+        print(f"{rows:,} rows in {DAYS} days of {form} to shuffled TSV")
         result = json.loads(race(commands, out, rounds)["criteo preprocess"].output)
         print("  seconds per stage:", result["seconds"])
         print("  ids per feature:", result["vocab_sizes"])

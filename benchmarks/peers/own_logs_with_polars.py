@@ -6,6 +6,7 @@ Writes vocabularies and shuffled TSV shards. It holds all rows in memory and che
 """
 
 import gzip
+import json
 import sys
 from pathlib import Path
 
@@ -14,14 +15,22 @@ import polars as pl
 NUMBERS, LOGS = ["bid", "score", "distance", "price"], ["distance", "price"]
 
 
-def main(out: Path, shards: int, files: list[str]) -> None:
-    out.mkdir(parents=True, exist_ok=True)
-    with gzip.open(files[0], "rt") as file:
-        names = file.readline().strip().split(",")[1 : -len(NUMBERS)]
+def scan(path: str) -> pl.LazyFrame:
+    if path.endswith(".parquet"):
+        return pl.scan_parquet(path)
+    is_json = path.endswith(".jsonl")
+    with (open if is_json else gzip.open)(path, "rt") as file:
+        names = json.loads(file.readline()) if is_json else file.readline().strip().split(",")
     # The ids are known to fit, and are quicker as integers than as text.
     categories = {name: pl.UInt64 if name.endswith("_id") else pl.String for name in names}
-    schema = {"clicked": pl.Int8, **categories, **dict.fromkeys(NUMBERS, pl.Float32)}
-    days = pl.collect_all([pl.scan_csv(path, schema=schema) for path in files], engine="streaming")
+    schema = {**categories, "clicked": pl.Int8, **dict.fromkeys(NUMBERS, pl.Float32)}
+    return pl.scan_ndjson(path, schema=schema) if is_json else pl.scan_csv(path, schema=schema)
+
+
+def main(out: Path, shards: int, files: list[str]) -> None:
+    out.mkdir(parents=True, exist_ok=True)
+    days = pl.collect_all(list(map(scan, files)), engine="streaming")
+    categories = days[0].columns[1 : -len(NUMBERS)]
     rows, test_rows = pl.concat(days), len(days[-1])
     counted, joined = rows.head(-test_rows).lazy(), rows.lazy()
     vocabs = pl.collect_all(
