@@ -1,36 +1,20 @@
-"""Writes integers and floats as decimal text, a word at a time."""
-
-import functools
+"""Writes floats as decimal text, a word at a time."""
 
 import numpy as np
 from numpy.typing import NDArray
 
+from criteo_airflow.digits import ASCII_ZEROS, Digits, eight_digits
 from criteo_airflow.jit import inlined, kernel, store_word, top_zero_bytes
 
 Bytes = NDArray[np.uint8]
-Digits = NDArray[np.uint32]
 Word = np.uint64
 
 POINT, ZERO, MINUS, LETTER_E = b".0-e"
-ASCII_ZEROS = Word(0x3030_3030_3030_3030)
 MAX_BYTES = 15  # as in -1.23456789e-38
 _LOWEST = -60
 _POWERS = 10.0 ** np.arange(_LOWEST, -_LOWEST)
 # By a float's exponent bits: a little under half the gap to its neighbours.
 _HALF_GAPS = 0.999 * 2.0 ** (np.maximum(np.arange(256), 1) - 151)
-
-
-@functools.cache
-def digit_table() -> Digits:
-    """The text of every four digits."""
-    digits = np.arange(10_000)[:, None] // [1000, 100, 10, 1] % 10 + ZERO
-    return digits.astype(np.uint8).view(np.uint32).ravel()
-
-
-@inlined
-def eight_digits(value: int, digits: Digits) -> Word:
-    high = Word(value) // Word(10_000)
-    return Word(digits[high]) | Word(digits[Word(value) - high * Word(10_000)]) << Word(32)
 
 
 @inlined

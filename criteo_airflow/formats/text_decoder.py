@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from criteo_airflow.digits import ASCII_ZEROS
 from criteo_airflow.formats.decimals import (
-    ASCII_ZEROS,
     LETTER_E,
     MAX_BYTES,
     MINUS,

@@ -7,14 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from criteo_airflow.formats.decimals import (
-    ASCII_ZEROS,
-    MAX_BYTES,
-    digit_table,
-    eight_digits,
-    format_decimal,
-    to_decimal,
-)
+from criteo_airflow.digits import ASCII_ZEROS, digit_table, eight_digits
+from criteo_airflow.formats.decimals import MAX_BYTES, format_decimal, to_decimal
 from criteo_airflow.formats.layout import Blocks, FileColumns
 from criteo_airflow.jit import inlined, kernel, load_word, store_word, zero_bytes
 from criteo_airflow.schema import RATE_FLAG

@@ -10,11 +10,27 @@ import pyarrow.parquet
 from criteo_airflow.errors import BadInput
 from criteo_airflow.storage.reading import COLUMN_BYTES, will_read
 
+# Below this many stored bytes per row, a column is a small dictionary and its indices.
+DICTIONARY_BYTES_PER_ROW = 4
+
 
 def open_parquet(file: BinaryIO, **options: Any) -> Any:
     return pyarrow.parquet.ParquetFile(
         file, buffer_size=COLUMN_BYTES, pre_buffer=False, page_checksum_verification=True, **options
     )
+
+
+def small_dictionaries(metadata: Any) -> list[str]:
+    """The text columns that are quicker to read as they are stored than as strings."""
+    if not metadata.num_row_groups:
+        return []
+    group = metadata.row_group(0)
+    return [
+        column.path_in_schema
+        for column in map(group.column, range(group.num_columns))
+        if column.physical_type == "BYTE_ARRAY"
+        and column.total_uncompressed_size < DICTIONARY_BYTES_PER_ROW * group.num_rows
+    ]
 
 
 def open_feather(file: BinaryIO) -> tuple[list[str], Iterator[Any]]:

@@ -8,7 +8,12 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from criteo_airflow.readers import names
-from criteo_airflow.readers.arrow_files import open_feather, open_parquet, refusing_damage
+from criteo_airflow.readers.arrow_files import (
+    open_feather,
+    open_parquet,
+    refusing_damage,
+    small_dictionaries,
+)
 from criteo_airflow.readers.batches import numbered, read_batches
 from criteo_airflow.readers.collector import Collector
 from criteo_airflow.readers.forms import FEATHER, PARQUET
@@ -20,8 +25,6 @@ from criteo_airflow.storage.reading import will_read_row_groups
 
 # Arrow copies a column's dictionary into every batch, and larger batches cost fresh memory.
 BATCH_ROWS = 125_000
-# Below this many stored bytes per row, a column is a small dictionary and its indices.
-DICTIONARY_BYTES_PER_ROW = 4
 # Reading pages costs some Python for each, so Arrow is quicker on smaller row groups.
 LEAST_GROUP_ROWS = 20_000
 
@@ -84,19 +87,8 @@ def _is_usual(first: Columns) -> bool:
 
 
 def _batches(file: BinaryIO, metadata: Any, groups: range, skipped: int) -> Iterator[Any]:
-    source = open_parquet(file, metadata=metadata, read_dictionary=_small_dictionaries(metadata))
+    source = open_parquet(file, metadata=metadata, read_dictionary=small_dictionaries(metadata))
     will_read_row_groups(file, metadata, groups)
     for batch in source.iter_batches(BATCH_ROWS, groups, use_threads=False):
         yield batch[skipped:]
         skipped = max(skipped - len(batch), 0)
-
-
-def _small_dictionaries(metadata: Any) -> list[str]:
-    """The text columns that are quicker to read as they are stored than as strings."""
-    group = metadata.row_group(0)
-    return [
-        column.path_in_schema
-        for column in map(group.column, range(group.num_columns))
-        if column.physical_type == "BYTE_ARRAY"
-        and column.total_uncompressed_size < DICTIONARY_BYTES_PER_ROW * group.num_rows
-    ]

@@ -3,6 +3,7 @@ import gzip
 import io
 import random
 from datetime import UTC, date, datetime, timedelta
+from functools import partial
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -14,6 +15,7 @@ import pytest
 
 from criteo_airflow.errors import BadInput
 from criteo_airflow.readers import blocks
+from criteo_airflow.readers.arrow_files import small_dictionaries
 from criteo_airflow.readers.custom import block, delimited
 from criteo_airflow.readers.custom.dictionary import decoded
 from criteo_airflow.readers.custom.hashing import texts_of
@@ -134,6 +136,52 @@ def test_every_kind_of_file_gives_the_same_values():
     for file in (table, objects, saved(table), feather, json_lines(objects)):
         assert read(schema, file) == expected
         assert read(schema, file, block_rows=2)["k"] == expected["k"]
+
+
+@pytest.mark.parametrize("kind", ["int8", "uint8", "int32", "uint32", "int64", "uint64"])
+def test_integers_have_the_text_that_python_gives_them(kind):
+    limits = np.iinfo(kind)
+    edges = [sign * 10**power + step for sign in (1, -1) for power in range(20) for step in (-1, 0)]
+    values = [limits.min, limits.max, *(n for n in edges if limits.min <= n <= limits.max)]
+    column = pa.array([None, *values], kind)
+    table = pa.table({"y": [0] * len(column), "a": column})
+    assert read(schema_of("a: category"), table, block_rows=7)["a"] == ["", *map(str, values)]
+
+
+def test_a_parquet_dictionary_gives_the_rows_of_plain_text():
+    rng = random.Random(0)
+    values = [rng.choice([b"p", b"", None, b"7", b"7.0", "é".encode()]) for _ in range(40_000)]
+    values[20_000] = b"\xff"
+    table = pa.table(
+        {"y": rng.choices([0, 1], k=len(values)), "a": pa.array(values).view("string")}
+    )
+    coded, plain = (
+        saved(table, partial(pyarrow.parquet.write_table, use_dictionary=each, row_group_size=9000))
+        for each in (True, False)
+    )
+    assert small_dictionaries(pyarrow.parquet.read_metadata(io.BytesIO(coded))) == ["a"]
+    found = read(schema_of("a: category"), coded, max_bad_rows=1)
+    assert found == read(schema_of("a: category"), plain, max_bad_rows=1)
+    assert found["bad"] == ["f row 20001"] and len(found["a"]) == 39_999
+
+
+def test_only_the_used_values_of_a_dictionary_count():
+    values = pa.array([1e30, 2.0, 2.5])
+    column = pa.DictionaryArray.from_arrays(pa.array([2, None, 1, 2], "int8"), values)
+    table = pa.table({"y": [0, 1, 0, 1], "a": column})
+    assert read(schema_of("a: category"), table)["a"] == ["2.5", "", "2", "2.5"]
+    column = pa.DictionaryArray.from_arrays([2, 1, 0, 2], values)
+    with pytest.raises(BadInput, match=r"row 3.*lost digits"):
+        read(schema_of("a: category"), table.set_column(1, "a", column))
+
+
+def test_an_index_outside_a_parquet_dictionary_is_refused():
+    table = pa.table({"y": [0] * 3000, "a": ["p"] * 1000 + ["q"] * 1000 + ["r"] * 1000})
+    file = saved(table, partial(pyarrow.parquet.write_table, compression="none"))
+    run_of_1000 = b"\xd0\x0f"
+    assert file.count(run_of_1000 + b"\x02") == 1
+    with pytest.raises(BadInput, match="corrupt Parquet"):
+        read(schema_of("a: category"), file.replace(run_of_1000 + b"\x02", run_of_1000 + b"\x03"))
 
 
 def test_numbers_agree_with_python():

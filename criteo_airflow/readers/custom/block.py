@@ -15,7 +15,7 @@ from criteo_airflow.readers.cells import (
     ZERO,
 )
 from criteo_airflow.readers.custom import faults as fault
-from criteo_airflow.readers.custom.columns import Cells, Chunk, Column, read_only
+from criteo_airflow.readers.custom.columns import Cells, Chunk, Coded, Column, read_only
 from criteo_airflow.readers.custom.dictionary import Dictionary, numbered
 from criteo_airflow.readers.custom.faults import Faults, mark
 from criteo_airflow.readers.custom.rows import Category, Rows
@@ -49,7 +49,7 @@ class Block:
         self._dictionaries = [Dictionary(self.size) for _ in self._coded]
         self._kept: list[Any] = []
         # Of the rows that were last converted.
-        self._new_cells: list[tuple[Cells, int]] = []
+        self._new_cells: list[tuple[Cells | Coded, int]] = []
         self._new_kept: dict[str, Any] = {}
 
     @property
@@ -181,11 +181,12 @@ def _counts(cells: Cells, into: NDArray[np.float32], faults: Faults) -> None:
         mark(faults, counts == AMBIGUOUS, fault.UNCLEAR_COUNT)
 
 
-def _values(column: Column, feature: Feature, hash_spelling: int, faults: Faults) -> Cells:
+def _values(column: Column, feature: Feature, hash_spelling: int, faults: Faults) -> Cells | Coded:
     if feature.type == "list":
         return column.lists(feature.separator or "|", faults)
-    cells = column.cells(faults)
-    return _hashes(cells, hash_spelling, faults) if feature.type == "hash" else cells
+    if feature.type == "hash":
+        return _hashes(column.cells(faults), hash_spelling, faults)
+    return column.category(faults)
 
 
 def _hashes(cells: Cells, spelling: int, faults: Faults) -> Cells:

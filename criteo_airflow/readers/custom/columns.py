@@ -15,6 +15,8 @@ from criteo_airflow.readers.causes import Cause
 from criteo_airflow.readers.custom import kernels
 from criteo_airflow.readers.custom.faults import NOT_UTF8, Faults
 
+MAX_CHUNK_CELLS = 2_000_000
+
 
 class Column(Protocol):
     """Each conversion marks in `faults` the cells that it cannot take."""
@@ -23,6 +25,10 @@ class Column(Protocol):
 
     def cells(self, faults: Faults) -> "Cells":
         """Each value's text, which is the same from every kind of file."""
+
+    def category(self, faults: Faults) -> "Cells | Coded":
+        """The same text, but only once for each value if the file stores it so."""
+        return self.cells(faults)
 
     def lists(self, separator: str, faults: Faults) -> "Cells":
         """Each list's items, joined by ITEM_SEPARATOR."""
@@ -43,7 +49,7 @@ def read_only(buffer: Any) -> NDArray[np.uint8]:
 
 
 @dataclass(slots=True)
-class Cells:
+class Cells(Column):
     """A column of text. Cell n is `text[starts[n]:ends[n]]`."""
 
     text: NDArray[np.uint8]
@@ -103,6 +109,17 @@ class Cells:
         return text, offsets
 
 
+@dataclass(slots=True)
+class Coded:
+    """A column whose cell n is `values[indices[n]]`. The values are in the order of first use."""
+
+    values: Cells
+    indices: NDArray[np.uint32]
+
+    def __getitem__(self, rows: NDArray[Any]) -> Cells:
+        return self.values[self.indices[rows]]
+
+
 class Chunk(NamedTuple):
     """Rows that are converted together. They are valid until the next chunk is read."""
 
@@ -126,6 +143,7 @@ class Wanted(NamedTuple):
     other_columns: bool = False  # all that have a name of their own
     in_every_row: Sequence[str] = ()  # those of the names whose values cannot be missing
     may_lack: str | None = None  # a column that a file without a header need not have
+    categories: Sequence[str] = ()  # those of the names whose type in the file is not passed on
 
     def positions(self, header: Sequence[str], where: str, advice: str = "") -> dict[str, int]:
         counts = Counter(header)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from criteo_airflow.readers.custom import kernels
-from criteo_airflow.readers.custom.columns import Cells
+from criteo_airflow.readers.custom.columns import Cells, Coded
 from criteo_airflow.readers.custom.faults import Faults
 from criteo_airflow.readers.custom.hashing import texts_of
 from criteo_airflow.readers.custom.rows import Category, Texts
@@ -31,7 +31,13 @@ class Dictionary:
             self._hashes[:count], self._offsets[: count + 1], self._text[: self.text_bytes]
         )
 
-    def encode(self, cells: Cells, codes: NDArray[np.uint32], faults: Faults) -> None:
+    def encode(self, cells: Cells | Coded, codes: NDArray[np.uint32], faults: Faults) -> None:
+        if isinstance(cells, Coded):
+            count = len(cells.values)
+            value_codes, value_faults = np.zeros(count, np.uint32), np.zeros(count, np.uint8)
+            self.encode(cells.values, value_codes, value_faults)
+            kernels.spread(value_codes, value_faults, cells.indices, codes, faults)
+            return
         used = self.text_bytes
         if len(self._text) < (room := used + len(cells.text) + 8):
             self._text, before = np.empty(2 * room, np.uint8), self._text

@@ -13,7 +13,14 @@ from numpy.typing import NDArray
 
 from criteo_airflow.errors import BadInput
 from criteo_airflow.readers.custom import json_tokenizer as tokenizer
-from criteo_airflow.readers.custom.columns import Cells, Chunk, Wanted, read_only
+from criteo_airflow.readers.custom.columns import (
+    MAX_CHUNK_CELLS,
+    Cells,
+    Chunk,
+    Column,
+    Wanted,
+    read_only,
+)
 from criteo_airflow.readers.custom.delimited import (
     CHUNK_BYTES,
     CHUNK_ROWS,
@@ -24,11 +31,9 @@ from criteo_airflow.readers.custom.faults import Faults
 from criteo_airflow.readers.custom.json_tokenizer import LINE, NUMBER, PADDING, START, STOPPED
 from criteo_airflow.readers.custom.objects import JOINER, Keys, Values, text_of
 
-MAX_CHUNK_CELLS = 2_000_000
-
 
 @dataclass(slots=True)
-class Tokens:
+class Tokens(Column):
     """A column as the tokenizer found it. It converts to what `Values` would."""
 
     found: Cells

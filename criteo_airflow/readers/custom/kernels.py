@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from criteo_airflow.jit import AHEAD, inlined, kernel, load_word, prefetch, store_word
+from criteo_airflow.digits import ASCII_ZEROS, Digits, eight_digits
+from criteo_airflow.jit import AHEAD, inlined, kernel, load_word, prefetch, store_word, zero_bytes
 from criteo_airflow.readers.cells import Bytes, value_of
 from criteo_airflow.readers.custom.faults import (
     HAS_SEPARATOR,
@@ -24,6 +25,7 @@ Places = NDArray[np.int32]
 SPACE, PLUS, MINUS, POINT, ZERO, EXPONENT = b" +-.0e"
 _POWERS = np.array([float(10**n) for n in range(100)])
 CACHED_VALUES = 500  # so few stay in the cache without being prefetched
+INTEGER_BYTES = 24
 _FLOAT32_OVERFLOW = 2.0**128 - 2.0**103
 
 
@@ -151,6 +153,60 @@ def parse_numbers(
             elif word != MISSING_DENSE and not faults[n]:
                 faults[n] = NOT_NUMBER
         values[n] = value
+
+
+@kernel
+def format_integers(
+    values: NDArray[np.uint64], is_signed: bool, digits: Digits, text: Bytes, starts: Places
+) -> None:
+    """Writes each value at the end of its INTEGER_BYTES."""
+    for n in range(len(values)):
+        is_negative = is_signed and np.int64(values[n]) < 0
+        rest, at = Word(0) - values[n] if is_negative else values[n], (n + 1) * INTEGER_BYTES
+        while True:
+            word = eight_digits(np.int64(rest % Word(100_000_000)), digits)
+            rest, at = rest // Word(100_000_000), at - 8
+            store_word(text, at, word)
+            if not rest:
+                break
+        starts[n] = at + zero_bytes(word ^ ASCII_ZEROS | Word(1 << 56)) - is_negative
+        if is_negative:
+            text[starts[n]] = MINUS
+
+
+@kernel
+def renumber(
+    indices: NDArray[np.int32],
+    known: NDArray[np.uint32],
+    used: NDArray[np.int32],
+    numbers: NDArray[np.uint32],
+) -> int:
+    """Numbers the indices as they first appear, lists them in `used`, and returns how many.
+
+    `known` has a zero for every possible index.
+    """
+    found = 0
+    for n in range(len(indices)):
+        if not known[Word(indices[n])]:
+            used[found] = indices[n]
+            known[Word(indices[n])] = found = found + 1
+        numbers[n] = known[Word(indices[n])] - 1
+    return found
+
+
+@kernel
+def spread(
+    value_codes: NDArray[np.uint32],
+    value_faults: Faults,
+    indices: NDArray[np.uint32],
+    codes: NDArray[np.uint32],
+    faults: Faults,
+) -> None:
+    """Gives each row the code and the fault of its value."""
+    for n in range(len(indices)):
+        codes[n] = value_codes[indices[n]]
+        if value_faults[indices[n]]:
+            faults[n] = value_faults[indices[n]]
 
 
 @kernel

@@ -10,7 +10,7 @@ import orjson
 from numpy.typing import NDArray
 
 from criteo_airflow.readers.causes import WIDTH, Cause
-from criteo_airflow.readers.custom.columns import Cells, Chunk, Wanted
+from criteo_airflow.readers.custom.columns import Cells, Chunk, Column, Wanted
 from criteo_airflow.readers.custom.faults import HAS_SEPARATOR, LOST_DIGITS, NESTED, Faults
 from criteo_airflow.readers.custom.rows import ITEM_SEPARATOR
 
@@ -56,7 +56,7 @@ def _plain_texts(values: list[Any]) -> Iterator[str]:
 
 
 @dataclass(slots=True)
-class Values:
+class Values(Column):
     """A column of parsed JSON."""
 
     values: list[Any]

@@ -46,7 +46,16 @@ class Reader:
         names = list(dict.fromkeys([*required, *schema.input_columns, *keep]))
         may_lack = None if schema.label in names else schema.label
         self._wanted = Wanted(
-            names, schema.columns, not needs_label, in_every_row=required, may_lack=may_lack
+            names,
+            schema.columns,
+            not needs_label,
+            in_every_row=required,
+            may_lack=may_lack,
+            categories=[
+                each.name
+                for each in schema.features
+                if each.type == "category" and each.name not in keep
+            ],
         )
 
     @property
