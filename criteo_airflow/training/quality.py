@@ -15,7 +15,7 @@ from criteo_airflow.manifests.model import (
 STANDARD_ERRORS = 3
 # The most by which predicted and real clicks may differ, as a factor.
 CALIBRATION_LIMIT = 1.25
-# As in scikit-learn, a sure and wrong prediction costs much, not infinitely much.
+# A sure and wrong prediction costs much, not infinitely much: scikit-learn's bound for float32.
 EPSILON = 2.0**-23
 
 

@@ -80,7 +80,7 @@ def test_the_stock_trainer_takes_the_wider_rows(preprocess, store, source, days)
     model = trained(store, trainer="stock")
     scored = scores(store / model.model_folder, source / "day_3")
     labels = [int(row[0]) for row in days[3]]
-    assert log_loss(labels, scored.astype(float)) == pytest.approx(model.metrics.log_loss, abs=1e-6)
+    assert log_loss(labels, np.float32(scored)) == pytest.approx(model.metrics.log_loss, abs=1e-6)
 
 
 def test_a_line_learns_its_history_from_the_second_day_on(source, store):

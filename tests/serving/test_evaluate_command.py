@@ -30,7 +30,8 @@ def _small_blocks_and_one_load(monkeypatch):
 def assert_figures(found, labels, scores):
     labels, scores = np.array(labels, int), np.array(scores, float)
     assert (found["rows"], found["clicks"]) == (len(labels), labels.sum())
-    assert found["log_loss"] == pytest.approx(log_loss(labels, scores, labels=[0, 1]), abs=1e-5)
+    loss = log_loss(labels, np.float32(scores), labels=[0, 1])
+    assert found["log_loss"] == pytest.approx(loss, abs=1e-5)
     if 0 < labels.sum() < len(labels):
         assert found["auc"] == pytest.approx(roc_auc_score(labels, scores), abs=1e-4)
         assert found["calibration"] == pytest.approx(scores.sum() / labels.sum(), rel=1e-4)

@@ -2,6 +2,7 @@ import os
 import shutil
 import sys
 
+import numpy as np
 import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
@@ -66,4 +67,5 @@ def test_a_dataframe_is_written_trained_on_served_and_scored(spark, raw_days, tm
     labels, probabilities = ([row[name] for row in scored] for name in ("label", "probability"))
     assert len(scored) == trained["eval_rows"] == 1500
     assert roc_auc_score(labels, probabilities) == pytest.approx(trained["auc"], abs=1e-4)
-    assert log_loss(labels, probabilities) == pytest.approx(trained["log_loss"], abs=1e-6)
+    loss = log_loss(labels, np.float32(probabilities))
+    assert loss == pytest.approx(trained["log_loss"], abs=1e-6)

@@ -9,6 +9,7 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 from sklearn.metrics import log_loss, roc_auc_score
@@ -49,7 +50,7 @@ def test_a_moved_model_scores_unlabelled_rows_to_the_reported_metrics(trained, d
     scores = list(map(float, criteo("score", "--model", moved, tmp_path / "rows").stdout.split()))
     assert len(scores) == result["eval_rows"] == 1500
     assert roc_auc_score(labels, scores) == pytest.approx(result["auc"], abs=1e-5)
-    assert log_loss(labels, scores) == pytest.approx(result["log_loss"], abs=1e-6)
+    assert log_loss(labels, np.float32(scores)) == pytest.approx(result["log_loss"], abs=1e-6)
 
     fields = rows[0].split("\t")
     plain = (
@@ -117,7 +118,7 @@ def test_training_and_scoring_work_on_a_bucket(days, s3_bucket):
     result = criteo_json("train", "--store", s3_bucket)
     scores = criteo_json("score", "--model", result["model_dir"], days[-1])["probabilities"]
     labels = [line[0] for line in rows_of(days[-1])]
-    assert log_loss(labels, scores) == pytest.approx(result["log_loss"], abs=1e-6)
+    assert log_loss(labels, np.float32(scores)) == pytest.approx(result["log_loss"], abs=1e-6)
 
 
 def test_the_stock_trainers_weights_outlast_a_failed_export_in_a_bucket(days, s3_bucket):

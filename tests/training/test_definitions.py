@@ -39,7 +39,7 @@ def test_the_manuals_module_and_one_entry_add_a_model(store, days, tmp_path):
     assert "Plain MLP" in (tmp_path / "report.html").read_text()
     scores = np.concatenate(list(Scorer(result["model_dir"]).score_file(str(days[-1]))))
     labels = [int(row[0]) for row in rows_of(days[-1])]
-    assert log_loss(labels, scores) == pytest.approx(result["log_loss"], abs=1e-6)
+    assert log_loss(labels, np.float32(scores)) == pytest.approx(result["log_loss"], abs=1e-6)
 
 
 @pytest.mark.parametrize("inputs", [("bottom", "embeddings"), ("dense", "embeddings")])
