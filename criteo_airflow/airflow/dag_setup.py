@@ -12,12 +12,14 @@ from airflow.sdk import (
     DAG,
     Asset,
     CronDataIntervalTimetable,
+    CronTriggerTimetable,
     DeltaDataIntervalTimetable,
     TriggerRule,
 )
 
 from criteo_airflow.airflow.conf import Setup
 from criteo_airflow.airflow.form import trigger_form
+from criteo_airflow.airflow.timetable import RunForEachDay
 from criteo_airflow.airflow.tracking import FAILURE_CALLBACKS, RETRY_CALLBACKS, end_log
 from criteo_airflow.airflow.wording import IN_TERMINAL
 from criteo_airflow.errors import CriteoError
@@ -100,7 +102,17 @@ def _joined(setup: Setup, ours: list[Callable[..., None]], theirs: Any) -> list[
 
 def _use_data_intervals(dag: DAG) -> None:
     """Runs start at the same times, and the dates of a backfill are then the days that it adds."""
-    if isinstance(dag.schedule, timedelta):
+    table = dag.timetable
+    if isinstance(table, CronDataIntervalTimetable | CronTriggerTimetable) and _skips_days(table):
+        dag.timetable = RunForEachDay(table.expression, table.timezone)
+    elif isinstance(dag.schedule, timedelta) and dag.schedule > timedelta(days=1):
+        since = dag.start_date.timestamp() if dag.start_date else 0
+        dag.timetable = RunForEachDay(dag.schedule.total_seconds(), dag.timezone, since)
+    elif isinstance(dag.schedule, timedelta):
         dag.timetable = DeltaDataIntervalTimetable(dag.schedule)
     elif isinstance(dag.schedule, str) and dag.schedule not in ("@once", "@continuous"):
         dag.timetable = CronDataIntervalTimetable(dag.schedule, dag.timezone)
+
+
+def _skips_days(cron: CronDataIntervalTimetable | CronTriggerTimetable) -> bool:
+    return any(field != "*" for field in cron.expression.split()[2:5])

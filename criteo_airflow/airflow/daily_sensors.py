@@ -88,7 +88,7 @@ def _day_of_run(run: Run, line: Line, settings: LineSettings) -> int:
         if (days := number - _day_before(start, line)) > 1:
             raise CriteoError(
                 f"This run's data interval has {days} days, but a run adds one day to a line. Give "
-                'the DAG a schedule that runs every day, such as "0 3 * * *".'
+                'the DAG a cron expression as its schedule, such as "0 3 * * 1".'
             )
         if run.given.get("day") not in (None, "") and named != number:
             raise CriteoError(

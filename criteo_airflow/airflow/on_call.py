@@ -86,8 +86,11 @@ def _status(place: Place, owner: Owner, readable: list[str], may_trigger: bool) 
     with create_session(scoped=False) as session:
         dag = session.get_one(DagModel, owner.dag_id)
         is_paused, may_trigger = dag.is_paused, may_trigger and not dag.is_stale
+        start, end = dag.next_dagrun_create_after, dag.next_dagrun_data_interval_end
     conf = {"line": name} | ({} if url == _place(owner.setup)[0] else {"store": url})
     status = LineStatus(name, url, owner.dag_id, is_paused, conf if may_trigger else None)
+    if start and end and not is_paused:
+        status.delay = start - end
     try:
         with store_of(owner.setup, conf) as store, asking_once():
             line = Line.find(store, LineNameSettings.load({"line": name}).line)

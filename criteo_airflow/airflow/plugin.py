@@ -1,9 +1,11 @@
-"""Shows the report inside Airflow. Every Airflow process imports this file, so it stays light."""
+"""Registers the pages and the timetable. Every Airflow process imports this, so it stays light."""
 
 from typing import Any
 
 from airflow.listeners import hookimpl
 from airflow.plugins_manager import AirflowPlugin
+
+from criteo_airflow.airflow.timetable import RunForEachDay
 
 # Links are relative, so that they also hold where Airflow is served under a path.
 PREFIX = "criteo"
@@ -29,6 +31,7 @@ class MarkedRuns:
 
 
 LISTENERS: list[Any] = [MarkedRuns()]
+TIMETABLES: list[Any] = [RunForEachDay]
 
 
 def _tab(destination: str) -> dict[str, Any]:
@@ -54,3 +57,4 @@ class CriteoReport(AirflowPlugin):
     fastapi_apps = FASTAPI_APPS
     external_views = VIEWS
     listeners = LISTENERS
+    timetables = TIMETABLES

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import Any
 
 from criteo_airflow.lines.line import Line
@@ -24,6 +25,7 @@ class LineStatus:
     dag_id: str
     is_paused: bool
     conf: dict[str, str] | None  # what leads a run to the line; None if the visitor may not trigger
+    delay: timedelta = timedelta()  # from the end of a day to its run, as on a weekly schedule
     problems: list[Problem] = field(default_factory=list)
     is_changing: bool = False  # a skip or a rollback is under way
     # A line that has not begun, or cannot be read, has none of these.
@@ -43,7 +45,7 @@ class LineStatus:
         """Matplotlib's settings are global, so only one thread at a time may call this."""
         days = daily.learned_days(line)
         summary = line_summary(line, [day.number for day in days[-LISTED_DAYS:]])
-        self.problems += problems.of_line(line, summary)
+        self.problems += problems.of_line(line, summary, self.delay)
         if days:
             with drawing.style():
                 charts = daily.quality_charts(days[-CHARTED_DAYS:])

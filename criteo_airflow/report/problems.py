@@ -53,14 +53,14 @@ def _is_past(line: Line, number: int, run: RunRecord) -> bool:
     return number in line.skipped or bool(run.failure and day and day.finished > run.last_moved)
 
 
-def of_line(line: Line, summary: dict[str, Any]) -> Iterator[Problem]:
-    """`summary` is what `criteo status` shows."""
-    yield from _of_serving_model(line, summary)
+def of_line(line: Line, summary: dict[str, Any], delay: timedelta) -> Iterator[Problem]:
+    """`summary` is what `criteo status` shows. The schedule holds a day back by `delay`."""
+    yield from _of_serving_model(line, summary, delay)
     if line.staleness:
         yield Problem("warn", "Stale", line.staleness)
     if arrived := arrivals(line, summary["arrived_days"]):
         yield Problem("warn", "Arrived", arrived)
-    if line.next_day not in line.day_leases and _is_overdue(line):
+    if line.next_day not in line.day_leases and _is_overdue(line, delay):
         text = (
             f"{line.title(line.next_day).capitalize()} is overdue, and no run has taken it up. "
             f"Unpause the DAG, or trigger it for that day. {OR_SKIP}"
@@ -74,13 +74,13 @@ def of_line(line: Line, summary: dict[str, Any]) -> Iterator[Problem]:
         yield Problem("idle", "Skipped", f"So were these earlier days: {', '.join(earlier)}.")
 
 
-def _of_serving_model(line: Line, summary: dict[str, Any]) -> Iterator[Problem]:
+def _of_serving_model(line: Line, summary: dict[str, Any], delay: timedelta) -> Iterator[Problem]:
     newest = next(reversed(line.current.values()), None)
     served = line.serving.current if line.serving else None
     if served and not summary["serving_model_dir"]:
         text = "The serving model is no longer in the store. Roll back to another day's."
         yield Problem("bad", "No model", text)
-    elif served and (age := now() - served.trained) > OLD:
+    elif served and (age := now() - served.trained) > OLD + delay:
         text = (
             f"The serving model is {duration(age.total_seconds())} old. Add the days from "
             f"{line.title(line.next_day)} on."
@@ -104,10 +104,10 @@ def _of_serving_model(line: Line, summary: dict[str, Any]) -> Iterator[Problem]:
         yield Problem("idle", "Rolled back", text, last.reason)
 
 
-def _is_overdue(line: Line) -> bool:
+def _is_overdue(line: Line, delay: timedelta) -> bool:
     """Only a line that keeps up with the calendar has a time for its next day."""
     newest = next(reversed(line.current.values()), None)
     if newest is None or line.stale or newest.finished.date() - newest.date > NEW_FOR:
         return False
     ended = datetime.combine(line.date_of(line.next_day + 1), time(), UTC)
-    return now() - ended > timedelta(hours=WaitingSettings.load({}).late_hours)
+    return now() - ended > delay + timedelta(hours=WaitingSettings.load({}).late_hours)

@@ -1,3 +1,4 @@
+import pendulum
 import pytest
 import yaml
 
@@ -52,6 +53,14 @@ def airflow(folder, alerts):
         schedule='CronTriggerTimetable("0 3 * * *", timezone="UTC", run_immediately=True)',
         default_args=f'DEFAULT_ARGS | {{"on_failure_callback": {touch}}}',
         params='{"ticket": "none"}',
+    )
+    today = pendulum.now("UTC").isoweekday()
+    copy_dag(
+        "daily",
+        folder / "dags",
+        "acme_twice_a_week",
+        "store: ../twice\nsource: ../twice-logs",
+        schedule=f'"0 0 * * {(today - 2) % 7},{today % 7}"',
     )
     (folder / "all.yaml").write_text("max_rows_per_day: 400")
     with criteo_ui(

@@ -8,7 +8,7 @@ IMPORTS = """
 import pendulum
 from datetime import timedelta
 from pathlib import Path
-from airflow.sdk import Asset, CronTriggerTimetable, task
+from airflow.sdk import Asset, CronTriggerTimetable, DeltaDataIntervalTimetable, task
 """
 
 

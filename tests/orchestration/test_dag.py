@@ -216,12 +216,15 @@ def test_copies_take_any_schedule_and_refuse_wrong_settings(tmp_path):
         "delta": ("timedelta(days=1)", utc, 2),
         "hourly": ('"@hourly"', utc, 1),
         "trigger": ('CronTriggerTimetable("0 3 * * *", timezone="UTC")', utc, 1),
+        "weekly": ('"@weekly"', tokyo, 2),
+        "weekdays": ('CronTriggerTimetable("0 3 * * 1-5", timezone="UTC")', utc, 2),
+        "fortnightly": ("timedelta(weeks=2)", tokyo, 2),
         "manual": ("None", utc, None),
         "asset": ('[Asset("logs")]', utc, None),
     }
     for name, (schedule, start, _) in schedules.items():
         copy_dag("daily", folder, name, schedule=schedule, start_date=start)
-    copy_dag("daily", folder, "weekly", schedule='"@weekly"')
+    copy_dag("daily", folder, "unknown", schedule="DeltaDataIntervalTimetable(timedelta(7))")
     own = '{"on_failure_callback": print, "on_retry_callback": None}'
     copy_dag("snapshot", folder, "nightly", "epochs: 2", schedule='"@daily"', default_args=own)
     copy_dag("snapshot", folder, "typo", "epoch: 2")
@@ -234,5 +237,5 @@ def test_copies_take_any_schedule_and_refuse_wrong_settings(tmp_path):
     assert {name: found["days"][name] for name in schedules} == {
         name: day for name, (*_, day) in schedules.items()
     }
-    assert "has 7 days, but a run adds one day" in found["days"]["weekly"]
+    assert "has 7 days, but a run adds one day" in found["days"]["unknown"]
     assert found["assets"] == ["nightly_dataset", "nightly_model"]

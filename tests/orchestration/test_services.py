@@ -176,6 +176,24 @@ def test_two_scheduled_lines_each_have_their_settings_and_their_day(airflow, fol
     assert record_of(airflow, scheduled[0]["us"]).state == "succeeded"  # before their own task
 
 
+def test_a_schedule_that_leaves_out_days_adds_each_of_them(airflow, folder, days):
+    path = "dags/acme_twice_a_week"
+    first = eventually(lambda: airflow.call("GET", path)["next_dagrun_logical_date"])
+    dates = [pendulum.parse(first).date().add(days=number) for number in range(2)]
+    for number, date in enumerate(dates):
+        (day := folder / "twice-logs" / f"day={date}").mkdir(parents=True)
+        shutil.copy(days / f"day_{number}.gz", day / "part-0.gz")
+        (day / "_SUCCESS").touch()
+    airflow.call("PATCH", path, is_paused=False)
+    eventually(lambda: airflow.call("GET", f"{path}/dagRuns")["total_entries"] >= 2)
+    for run in airflow.call("GET", f"{path}/dagRuns")["dag_runs"]:
+        assert DagRun(airflow, run["dag_id"], run["dag_run_id"]).finish() == "success"
+    (line,) = Line.all(Store(str(folder / "twice")))
+    assert list(map(line.date_of, line.days)) == dates
+    next_start = pendulum.parse(airflow.call("GET", path)["next_dagrun_run_after"])
+    assert next_start.date() == dates[0].add(weeks=1)
+
+
 def test_each_copy_has_its_own_assets(airflow, scheduled):
     names = {asset["name"] for asset in airflow.call("GET", "assets")["assets"]}
     assert names >= {"criteo_model", "acme_ctr_eu_serving_model", "acme_ctr_us_serving_model"}

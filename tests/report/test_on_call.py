@@ -35,8 +35,8 @@ def change(line, number, **fields):
     line.put(number, line.days[number].model_copy(update=fields))
 
 
-def shown(line):
-    status = LineStatus(line.name, line.store.url, "acme", is_paused=False, conf={"line": "main"})
+def shown(line, delay=timedelta()):
+    status = LineStatus(line.name, line.store.url, "acme", False, {"line": "main"}, delay)
     status.read(Line.get(line.store, line.name))
     return Page(page_of([status], []).decode())
 
@@ -94,6 +94,16 @@ def test_only_a_line_that_keeps_up_with_the_calendar_can_be_late(line):
         line.save_settings()
         change(line, 2, date=newest, finished=now())
         assert ("is overdue, and no run has taken it up" in shown(line).text) == is_late
+
+
+def test_a_weekly_line_is_neither_late_nor_stale_between_its_runs(line):
+    newest = now().date() - timedelta(4)
+    line.fixed = line.fixed.model_copy(update={"first_date": newest - timedelta(2)})
+    line.save_settings()
+    change(line, 2, date=newest, finished=now() - timedelta(3))
+    train(line, timedelta(3))
+    assert "is overdue" in shown(line).text and "3 days old" in shown(line).text
+    assert "Line main needs no attention." in shown(line, delay=timedelta(6)).text
 
 
 def test_a_failure_is_shown_until_its_day_is_skipped_or_finished(line):
