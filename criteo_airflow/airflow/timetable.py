@@ -71,4 +71,4 @@ class RunForEachDay(Timetable):
         return self._local(scheduled.timestamp() + self.schedule)
 
     def _local(self, timestamp: float) -> pendulum.DateTime:
-        return pendulum.from_timestamp(timestamp, self.timezone)
+        return pendulum.from_timestamp(timestamp).in_timezone(self.timezone)

@@ -7,6 +7,7 @@ from criteo_airflow.lines.expiry import needed_by
 from criteo_airflow.lines.line import Line
 from criteo_airflow.maintenance.kinds import keys_of
 from criteo_airflow.manifests.dataset import DatasetManifest
+from criteo_airflow.manifests.line import Deployment
 from criteo_airflow.manifests.model import ModelManifest
 from criteo_airflow.stages.deleting import delete_unused
 from criteo_airflow.storage import pointers
@@ -43,9 +44,23 @@ def delete(store: Store, kind: type[Manifest], wanted: str, *, dry_run: bool) ->
                 f"Line {line.name} needs the {title} {key}, so it stays. To remove a line's older "
                 "data sets and models, use --keep-days."
             )
-    size = sum(store.sizes(folder).values())
+    sizes = store.sizes(folder)  # not by way of the manifest, which may be damaged
+    for path in sizes:
+        if path.endswith(Deployment.SUFFIX) and (where := Deployment.read(store, path)):
+            _refuse_if_serving(store, key, where)
     if not delete_unused(store, [folder], dry_run=dry_run):
         raise CriteoError(f"A run is using the {title} {key}. Delete it once that run has ended.")
     if not dry_run:
         pointers.remove(store, kind, names)
-    return result | {"removed_names": names, "kept_for": [], "freed_bytes": size}
+    return result | {"removed_names": names, "kept_for": [], "freed_bytes": sum(sizes.values())}
+
+
+def _refuse_if_serving(store: Store, key: str, where: Deployment) -> None:
+    """SageMaker downloads the model again whenever it adds or replaces an instance."""
+    from criteo_airflow.integrations.aws.endpoint import Endpoint
+
+    if Endpoint.serving_from(store, ModelManifest.folder_of(key), where):
+        raise CriteoError(
+            f"The endpoint {where.endpoint} serves the model {key}, so it stays. Deploy another "
+            "model there first, or delete the endpoint."
+        )

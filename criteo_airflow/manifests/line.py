@@ -1,7 +1,7 @@
 """What a line keeps under `lines/<name>/`. Change it only within `Line.locked`."""
 
 import datetime as dt
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field, field_validator
 
@@ -160,7 +160,9 @@ class Tracker(Versioned):
 
 
 class Deployment(Versioned):
-    """`endpoint.json`: the SageMaker endpoint that the line's DAG last deployed to."""
+    """A SageMaker endpoint. A line's `endpoint.json` names the one that it was last deployed to."""
+
+    SUFFIX: ClassVar = ".endpoint.json"  # in a model's folder, for each that it was deployed to
 
     endpoint: str
     region: str

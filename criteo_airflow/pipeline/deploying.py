@@ -7,6 +7,7 @@ from criteo_airflow.integrations.mlflow.tracking import move_alias
 from criteo_airflow.lines.line import Line
 from criteo_airflow.lines.promotion import now_serving
 from criteo_airflow.manifests.line import Deployment
+from criteo_airflow.manifests.model import ModelManifest
 
 if TYPE_CHECKING:
     from criteo_airflow.integrations.aws.endpoint import Endpoint
@@ -24,8 +25,7 @@ def deploy_line(
     while (served := now_serving(line.again())) and served.model != deployed:
         move_alias(mlflow_uri, line, served)
         if endpoint:
-            where = Deployment(endpoint=endpoint.name, region=endpoint.region)
-            where.write(line.store, line.deployment_path)
+            endpoint.record.write(line.store, line.deployment_path)
             result |= endpoint.deploy_model(line.store, served.model)
         deployed = served.model
     return result
@@ -37,6 +37,6 @@ def endpoint_of(line: Line) -> "Endpoint | None":
         return None
     from criteo_airflow.integrations.aws.endpoint import Endpoint
 
-    if (endpoint := Endpoint.serving_from(line.store, where.endpoint, where.region)) is None:
+    if (endpoint := Endpoint.serving_from(line.store, ModelManifest.ROOT, where)) is None:
         log.warning("The endpoint %s is left alone: it has no model of this store.", where.endpoint)
     return endpoint

@@ -7,7 +7,9 @@ import pytest
 from click.testing import CliRunner
 
 from criteo_airflow.cli.main import main
+from criteo_airflow.errors import CriteoError
 from criteo_airflow.lines.promotion import roll_back
+from criteo_airflow.maintenance.removing import delete
 from criteo_airflow.manifests.line import now
 from criteo_airflow.manifests.model import ModelManifest
 from criteo_airflow.pipeline.deploying import deploy_line
@@ -79,6 +81,17 @@ def test_a_rollback_during_an_update_has_the_last_word(sagemaker, line, endpoint
     monkeypatch.setattr(endpoint, "deploy_model", overtaken)
     deploy_line(line, endpoint)
     assert sagemaker.served_archive("ranker") == archive(line, 0)
+
+
+def test_a_model_is_not_deleted_while_an_endpoint_serves_it(line, endpoint):
+    first, second = line.days[1].model, line.days[2].model
+    line.store.remove("lines")  # as if they were snapshots' models
+    with pytest.raises(CriteoError, match="The endpoint ranker serves the model"):
+        delete(line.store, ModelManifest, second, dry_run=False)
+    assert ModelManifest.find_intact(line.store, second)
+    endpoint.deploy_model(line.store, first)
+    delete(line.store, ModelManifest, second, dry_run=False)
+    assert not ModelManifest.find(line.store, second)
 
 
 def test_a_line_that_has_promoted_nothing_deploys_nothing(sagemaker, line, endpoint):

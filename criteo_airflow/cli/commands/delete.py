@@ -30,8 +30,8 @@ def _show(result: Result) -> None:
 def command(dataset: str | None, model: str | None, dry_run: bool, **given: Any) -> Result:
     """Delete a snapshot's data set or model.
 
-    What a line or a running command needs is refused. Of an output with several names, only the
-    name goes. A data set's models and its vocabulary stay.
+    What a line, an endpoint or a running command needs is refused. Of an output with several
+    names, only the name goes. A data set's models and its vocabulary stay.
     """
     from criteo_airflow.maintenance.removing import delete
     from criteo_airflow.manifests.dataset import DatasetManifest

@@ -12,6 +12,7 @@ from isal import igzip
 from criteo_airflow.errors import CriteoError, Damaged, TransientError
 from criteo_airflow.integrations.aws.api import SageMaker
 from criteo_airflow.integrations.aws.machines import MAX_VOLUME_GB, endpoint_instance, has_own_disk
+from criteo_airflow.manifests.line import Deployment
 from criteo_airflow.manifests.model import ModelManifest
 from criteo_airflow.runners import remote
 from criteo_airflow.settings import Settings
@@ -72,13 +73,13 @@ class Endpoint:
         self._prefix = f"{PREFIX}{key_of(self.name)}-"
 
     @classmethod
-    def serving_from(cls, store: Store, name: str, region: str) -> Self | None:
+    def serving_from(cls, store: Store, folder: str, where: Deployment) -> Self | None:
         """An endpoint with the image, role and instances that it has now.
 
-        None unless it has a model of this store: the name comes from the store, and whoever can
+        None unless its model lies in that folder: the name comes from the store, and whoever can
         write there must not be able to choose another endpoint to replace.
         """
-        api = SageMaker.without_airflow(region)
+        name, api = where.endpoint, SageMaker.without_airflow(where.region)
         found = api.find("describe_endpoint", EndpointName=name)
         if not (found and (config := found["EndpointConfigName"]).startswith(PREFIX)):
             return None
@@ -86,7 +87,7 @@ class Endpoint:
         variant = described["ProductionVariants"][0]
         model = api.call("describe_model", ModelName=variant["ModelName"])
         container = model["PrimaryContainer"]
-        if not container["ModelDataUrl"].startswith(store.address(f"{ModelManifest.ROOT}/")):
+        if not container["ModelDataUrl"].startswith(store.address(f"{folder}/")):
             return None
         settings = Settings(
             endpoint=name,
@@ -98,8 +99,8 @@ class Endpoint:
         return cls(settings, api)
 
     @property
-    def region(self) -> str:
-        return self._api.region
+    def record(self) -> Deployment:
+        return Deployment(endpoint=self.name, region=self._api.region)
 
     def check(self) -> None:
         self._api.check_instance_type("endpoint_instance_type", "ProductionVariantInstanceType")
@@ -110,8 +111,10 @@ class Endpoint:
             self._discard("delete_model", ModelName=name)
 
     def deploy_model(self, store: Store, key: str) -> dict[str, Any]:
-        archive, files = archive_of(store, key), served_files(ModelManifest.get(store, key))
-        return self.deploy(archive, sum(file.size for file in files.values()))
+        archive, model = archive_of(store, key), ModelManifest.get(store, key)
+        name = key_of(self.record.model_dump()) + Deployment.SUFFIX
+        self.record.write(store, f"{model.attempt_folder}/{name}")
+        return self.deploy(archive, sum(file.size for file in served_files(model).values()))
 
     def deploy(self, archive: str, model_bytes: int = 0) -> dict[str, Any]:
         """Returns once the endpoint serves the archive. A repeat waits for the same change."""
