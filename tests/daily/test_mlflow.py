@@ -73,6 +73,15 @@ def test_training_survives_a_server_that_is_down_and_then_logs_once(store, mlflo
     assert contents(export) == contents(result["model_dir"]) != {}
 
 
+def test_every_model_of_a_sweep_is_logged(store, mlflow_server, five_days, tmp_path):
+    places = ["--store", tmp_path / "swept"]
+    run("preprocess", *places, "--source", five_days, "--validation-days", 1)
+    (settings := tmp_path / "sweep.yaml").write_text("batch_size: [64, 128]")
+    run("train", *places, "--settings", settings, "--mlflow-uri", mlflow_server.tracking_uri)
+    logged = {(each.data.params["batch_size"], each.info.status) for each in runs_in(mlflow_server)}
+    assert logged == {("64", "FINISHED"), ("128", "FINISHED")}
+
+
 def test_a_run_that_was_cut_short_is_finished_from_a_bucket(
     store, mlflow_server, s3_bucket, tmp_path
 ):

@@ -176,10 +176,13 @@ def test_two_scheduled_lines_each_have_their_settings_and_their_day(airflow, fol
     assert record_of(airflow, scheduled[0]["us"]).state == "succeeded"  # before their own task
 
 
-def test_a_schedule_that_leaves_out_days_adds_each_of_them(airflow, folder, days):
-    path = "dags/acme_twice_a_week"
+def test_a_schedule_that_leaves_out_days_adds_each_and_a_skipped_one_after_all(
+    airflow, folder, days
+):
+    dag_id = "acme_twice_a_week"
+    path, store = f"dags/{dag_id}", Store(str(folder / "twice"))
     first = eventually(lambda: airflow.call("GET", path)["next_dagrun_logical_date"])
-    dates = [pendulum.parse(first).date().add(days=number) for number in range(2)]
+    dates = [pendulum.parse(first).date().add(days=number) for number in range(3)]
     for number, date in enumerate(dates):
         (day := folder / "twice-logs" / f"day={date}").mkdir(parents=True)
         shutil.copy(days / f"day_{number}.gz", day / "part-0.gz")
@@ -187,11 +190,15 @@ def test_a_schedule_that_leaves_out_days_adds_each_of_them(airflow, folder, days
     airflow.call("PATCH", path, is_paused=False)
     eventually(lambda: airflow.call("GET", f"{path}/dagRuns")["total_entries"] >= 2)
     for run in airflow.call("GET", f"{path}/dagRuns")["dag_runs"]:
-        assert DagRun(airflow, run["dag_id"], run["dag_run_id"]).finish() == "success"
-    (line,) = Line.all(Store(str(folder / "twice")))
-    assert list(map(line.date_of, line.days)) == dates
+        assert DagRun(airflow, dag_id, run["dag_run_id"]).finish() == "success"
+    line = Line.get(store, "main")
+    assert list(map(line.date_of, line.days)) == dates[:2]
     next_start = pendulum.parse(airflow.call("GET", path)["next_dagrun_run_after"])
     assert next_start.date() == dates[0].add(weeks=1)
+
+    criteo_json("skip", "--store", store.url, "--day", 2)
+    assert airflow.trigger(dag_id, action="unskip", day=str(dates[2])).finish() == "success"
+    assert (list(line.again().days), line.again().skipped) == ([0, 1, 2], {})
 
 
 def test_each_copy_has_its_own_assets(airflow, scheduled):
