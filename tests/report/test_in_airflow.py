@@ -317,7 +317,7 @@ def test_a_late_day_and_a_failed_run_show_until_the_day_is_skipped(airflow, tab,
     assert "criteo backfill" not in stale.inner_text()
 
 
-def test_loading_the_plugin_imports_nothing_of_ours(tmp_path):
+def test_loading_the_plugin_does_not_import_the_report(tmp_path):
     program = (
         "import sys; from airflow import plugins_manager as manager;"
         "assert 'criteo_report' in [each['name'] for each in manager.get_plugin_info(['name'])];"
