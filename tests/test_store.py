@@ -78,6 +78,14 @@ def test_files_are_written_read_listed_and_removed(store):
         store.read("a/one")
 
 
+@pytest.mark.parametrize("write", [Store.write, write_in_pieces])
+def test_line_breaks_at_a_files_edges_are_kept(store, write):
+    for edge in (b"\r", b"\n", b"\r\n", b"\n\r", b"\r\r", b"\r\n--"):
+        for content in (edge, edge + b"\xff" + edge):
+            write(store, "file", content)
+            assert store.read("file") == content
+
+
 @pytest.mark.parametrize("size", [10, len(LARGE)])
 def test_an_interrupted_write_leaves_what_was_there(store, size):
     store.write("old", b"before")

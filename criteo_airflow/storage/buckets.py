@@ -70,9 +70,12 @@ def get(fs: AbstractFileSystem, path: str, start: int, stop: int) -> bytes:
     reraise=True,
 )
 def put(fs: AbstractFileSystem, path: str, content: bytes) -> None:
-    """Writes in one request, and sends the content again if it arrived damaged."""
+    """Writes content as one part, and sends it again if it arrived damaged."""
+    # gcsfs's multipart body has a bare LF before its boundary, so a server may take a final CR
+    # for the boundary's. Content that fills a chunk goes as a resumable upload, which has none.
+    options = {"chunksize": len(content)} if content.endswith(b"\r") else {}
     with removing_damage(fs, path):
-        fs.pipe_file(path, content)
+        fs.pipe_file(path, content, **options)
 
 
 @contextmanager
